@@ -1,0 +1,1 @@
+"""Embedded change data capture: Debezium-format events from your database, in your process."""

@@ -1,0 +1,76 @@
+"""Values that Python's own types cannot hold, and JSON that keeps every digit."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Final
+
+import orjson
+
+
+class Unavailable:
+    """The type of `UNAVAILABLE`. It is no string, so no driver stores it by mistake."""
+
+    def __repr__(self) -> str:
+        return "UNAVAILABLE"
+
+    def __reduce__(self) -> str:
+        return "UNAVAILABLE"
+
+
+UNAVAILABLE: Final = Unavailable()
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An interval that `timedelta` cannot hold. `str()` gives a valid SQL literal."""
+
+    months: int
+    days: int
+    microseconds: int
+
+    def __str__(self) -> str:
+        return f"{self.months:+} months {self.days:+} days {self.microseconds:+} microseconds"
+
+
+_DIGITS_AS_ZEROS: Final = bytes.maketrans(b"123456789.", b"0000000000")
+_MORE_THAN_A_FLOAT_HOLDS: Final = b"0" * 17
+
+
+def load_json(text: bytes) -> Any:
+    """Parse JSON. A number that a float would round becomes an `int` or a `Decimal`."""
+    if _MORE_THAN_A_FLOAT_HOLDS not in text.translate(_DIGITS_AS_ZEROS):
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            pass  # Databases accept 1e999 and lone surrogates, which orjson refuses.
+    return json.loads(text, parse_float=_exact_number, parse_int=_exact_integer)
+
+
+def _exact_number(text: str) -> float | Decimal:
+    exact, rounded = Decimal(text), float(text)
+    return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def _exact_integer(text: str) -> int:
+    return int(Decimal(text))  # int(text) refuses more than 4,300 digits.
+
+
+def dump_json(value: Any) -> bytes:
+    """The inverse of `load_json`."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        return orjson.dumps(_with_exact_numbers(value), default=str)
+
+
+def _with_exact_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _with_exact_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_exact_numbers(item) for item in value]
+    if isinstance(value, Decimal) or type(value) is int:
+        return orjson.Fragment(str(Decimal(value)))
+    return value
