@@ -1,0 +1,1 @@
+"""What is the same for every database: reading, snapshots, dispatch, progress and ownership."""
