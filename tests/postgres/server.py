@@ -1,0 +1,45 @@
+"""PostgreSQL servers for tests.
+
+CDC_TEST_POSTGRES_URL names a running server to use, as a superuser. Tests that restart a server or
+change its settings still start their own. CDC_TEST_POSTGRES_VERSION picks a conda-forge build.
+"""
+
+import os
+from contextlib import nullcontext
+from urllib.parse import urlsplit
+
+from cdc_engine.cli.throwaway import ThrowawayPostgres, installed_binaries
+from tests.support import install
+from tests.support.servers import shared_server
+
+PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_basebackup")
+
+
+def binaries():
+    if version := os.environ.get("CDC_TEST_POSTGRES_VERSION"):
+        return install.conda_programs(f"postgresql={version}", *PROGRAMS)
+    if not installed_binaries():
+        install.apt_install("postgresql")
+    return installed_binaries()
+
+
+def own_server(**settings):
+    defaults = {"fsync": "off", "max_replication_slots": 40, "max_wal_senders": 40}
+    return ThrowawayPostgres(binaries(), **defaults | settings)
+
+
+class RunningServer:
+    def __init__(self, url):
+        self._address = urlsplit(url)
+
+    def url(self, database="postgres"):
+        return self._address._replace(path=f"/{database}").geturl()
+
+
+restartable_server = shared_server(own_server)
+
+
+@shared_server
+def common_server():
+    url = os.environ.get("CDC_TEST_POSTGRES_URL")
+    return nullcontext(RunningServer(url) if url else restartable_server())

@@ -1,0 +1,58 @@
+import io.debezium.engine.ChangeEvent;
+import io.debezium.engine.DebeziumEngine;
+import io.debezium.engine.format.Json;
+import java.io.FileReader;
+import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
+import java.util.Properties;
+
+/**
+ * Runs Debezium's engine with a properties file. With a count it only counts, and then prints how
+ * many records came after the first batch, the seconds and the CPU seconds that they took. With no
+ * count it prints every record as a JSON line.
+ */
+public class Peer {
+    static long seen, firstBatch, startedAt, cpuAtStart;
+
+    static long cpuNanos() {
+        return ProcessHandle.current().info().totalCpuDuration().get().toNanos();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        Properties properties = new Properties();
+        properties.load(new FileReader(arguments[0], StandardCharsets.UTF_8));
+        long count = arguments.length > 1 ? Long.parseLong(arguments[1]) : 0;
+        PrintStream out = new PrintStream(System.out, true, StandardCharsets.UTF_8);
+        System.setOut(System.err);
+        DebeziumEngine.create(Json.class)
+            .using(properties)
+            .using((succeeded, message, error) -> {
+                System.err.println(message);
+                if (error != null) error.printStackTrace();
+                Runtime.getRuntime().halt(succeeded ? 0 : 1);
+            })
+            .notifying((records, committer) -> {
+                for (ChangeEvent<String, String> record : records) {
+                    if (count == 0) {
+                        out.println("{\"topic\":\"" + record.destination() + "\",\"key\":"
+                            + record.key() + ",\"value\":" + record.value() + "}");
+                    }
+                }
+                if (!records.isEmpty()) committer.markProcessed(records.get(records.size() - 1));
+                committer.markBatchFinished();
+                if (seen == 0) {
+                    firstBatch = records.size();
+                    startedAt = System.nanoTime();
+                    cpuAtStart = cpuNanos();
+                }
+                seen += records.size();
+                if (count > 0 && seen >= count) {
+                    out.println((seen - firstBatch) + " " + (System.nanoTime() - startedAt) / 1e9
+                        + " " + (cpuNanos() - cpuAtStart) / 1e9);
+                    Runtime.getRuntime().halt(0);
+                }
+            })
+            .build()
+            .run();
+    }
+}
