@@ -30,7 +30,9 @@ class MypycHook(BuildHookInterface):
         if version == "editable" or choice == "0":
             return
         shutil.copytree(Path(self.root, "cdc_engine"), self.scratch / "cdc_engine")
-        (self.scratch / "setup.py").write_text(SETUP.format(modules=self.config["modules"]))
+        paths = (path for glob in self.config["modules"] for path in self.scratch.glob(glob))
+        modules = sorted(path.relative_to(self.scratch).as_posix() for path in paths)
+        (self.scratch / "setup.py").write_text(SETUP.format(modules=modules))
         command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
         if subprocess.run(command, cwd=self.scratch, check=choice == "1").returncode:
             self.app.display_warning("cdc_engine could not be compiled and runs as plain Python.")

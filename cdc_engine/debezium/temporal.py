@@ -115,8 +115,8 @@ def zoned_timestamp(digits: int) -> WireType:
     def encode(value: Any) -> str:
         if isinstance(value, str):
             year, day, clock = _far_parts(value)
-            fraction = time.fromisoformat(clock).isoformat("microseconds")
-            return f"{year:{'04' if 0 <= year <= 9999 else '+05'}}-{day}T{fraction[: end + 6 or None]}Z"
+            twin = encode(datetime.fromisoformat(f"2000-{day} {clock}+00"))
+            return format(year, "04" if 0 <= year <= 9999 else "+05") + twin[4:]
         text: str = value.astimezone(UTC).isoformat("T", "microseconds")
         return text[:end] + "Z"
 

@@ -13,12 +13,16 @@ from cdc_engine.offsets.memory import MemoryStore
 
 if TYPE_CHECKING:
     from cdc_engine.offsets.file import FileStore
+    from cdc_engine.offsets.mongodb import MongoDBStore
+    from cdc_engine.offsets.mysql import MySQLStore
     from cdc_engine.offsets.postgres import PostgresStore
     from cdc_engine.offsets.sqlite import SQLiteStore
 
 __all__ = [
     "FileStore",
     "MemoryStore",
+    "MongoDBStore",
+    "MySQLStore",
     "OffsetStore",
     "PostgresStore",
     "Record",
@@ -29,12 +33,17 @@ __all__ = [
 
 _MODULES = {
     "FileStore": "file",
+    "MongoDBStore": "mongodb",
+    "MySQLStore": "mysql",
     "PostgresStore": "postgres",
     "SQLiteStore": "sqlite",
 }
 _SERVERS = {
     "postgresql": "PostgresStore",
     "postgres": "PostgresStore",
+    "mysql": "MySQLStore",
+    "mariadb": "MySQLStore",
+    "mongodb": "MongoDBStore",
 }
 
 

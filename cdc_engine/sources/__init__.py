@@ -11,6 +11,9 @@ from cdc_engine.sources.base import Source
 _BY_SCHEME = {
     "postgresql": ("postgres", "PostgresSource"),
     "postgres": ("postgres", "PostgresSource"),
+    "mysql": ("mysql", "MySQLSource"),
+    "mariadb": ("mysql", "MySQLSource"),
+    "mongodb": ("mongodb", "MongoDBSource"),
 }
 
 

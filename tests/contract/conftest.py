@@ -2,12 +2,9 @@
 
 import pytest
 
-from tests.postgres import database as postgres
+from tests.support.database import all_kinds
 
-# Each maps a name to a function that returns a `Database`.
-KINDS = {
-    **postgres.KINDS,
-}
+KINDS = all_kinds()
 
 
 @pytest.fixture(params=KINDS)

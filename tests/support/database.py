@@ -2,9 +2,18 @@
 
 import secrets
 from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.support.proxy import Proxy
+
+
+def all_kinds():
+    """The `KINDS` of every `tests/*/database.py`: names, and functions that give a `Database`."""
+    folders = sorted(path.parent.name for path in Path(__file__).parents[1].glob("*/database.py"))
+    modules = [import_module(f"tests.{name}.database") for name in folders if name != "support"]
+    return {name: build for module in modules for name, build in module.KINDS.items()}
 
 
 class Database:
