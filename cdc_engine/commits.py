@@ -39,6 +39,9 @@ class Commit:
     source_schema: ClassVar[dict[str, Any]] = {}
     """The Connect schema of `source_of`."""
 
+    snapshot_marks: dict[int, str] | None = None
+    """Set by the runtime: which rows, by ordinal, begin or end a snapshot or one of its tables."""
+
     def __init__(self, committed_us: int) -> None:
         self.committed_us = committed_us
         self.read_ns = time.time_ns()
@@ -56,6 +59,12 @@ class Commit:
     def source_of(self, event: ChangeEvent) -> dict[str, Any]:
         """Debezium's `source` block, in its order."""
         raise NotImplementedError
+
+    def source_block(self, event: ChangeEvent) -> dict[str, Any]:
+        block = self.source_of(event)
+        if self.snapshot_marks and event.ordinal in self.snapshot_marks:
+            block["snapshot"] = self.snapshot_marks[event.ordinal]
+        return block
 
     def position_after(self, ordinal: int) -> Json:
         """The position that resumes right behind this commit's item with that ordinal."""
@@ -79,6 +88,9 @@ class Commit:
             for name, value in after.items()
             if old_text.get(name) != new_text.get(name) or not same_value(before[name], value)
         )
+
+    def update_description_of(self, event: ChangeEvent) -> Any:
+        return None
 
     def format_for(self, table: Table, modes: Modes) -> Format:
         return RowFormat(table, modes, self.source_schema)

@@ -30,7 +30,9 @@ class ChangeEvent:
     exact_before: dict[str, bytes] | None = None
     exact_after: dict[str, bytes] | None = None
     detail: Any = None  # The source's own, for its `Commit` and `Format`.
+    transformed: bool = False
     in_snapshot: bool = False  # A snapshot row already showed the result of this change.
+    must_replay: bool = False  # But rows delivered before a crash may not have.
     _topic: str | None = None
 
     def __init__(
@@ -82,12 +84,17 @@ class ChangeEvent:
 
     @property
     def source(self) -> SourceInfo:
-        return SourceInfo(**self.commit.source_of(self))
+        return SourceInfo(**self.commit.source_block(self))
 
     @property
     def changed(self) -> frozenset[str] | None:
         """The columns that an update changed, or None where that cannot be known."""
         return self.commit.changed_by(self) if self.op is _UPDATE else None
+
+    @property
+    def update_description(self) -> Any:
+        """What the source says that an update did, or None where it says nothing."""
+        return self.commit.update_description_of(self)
 
     def replace(self, **changes: Any) -> ChangeEvent:
         """A copy with some fields replaced, as in `event.replace(after=row)`."""
@@ -106,7 +113,9 @@ class ChangeEvent:
         twin.exact_before = self.exact_before
         twin.exact_after = self.exact_after
         twin.detail = self.detail
+        twin.transformed = self.transformed
         twin.in_snapshot = self.in_snapshot
+        twin.must_replay = self.must_replay
         twin._topic = self._topic
         for name, value in changes.items():
             if not hasattr(twin, name):

@@ -25,7 +25,10 @@ class SnapshotEvent:
 
 @dataclass(frozen=True)
 class SchemaChange:
-    """A table's columns changed. `before` and `after` map each column's name to its type."""
+    """A table's columns changed. `before` and `after` map each column's name to its type.
+
+    `table` is empty where the change concerns a whole database.
+    """
 
     namespace: str
     table: str
@@ -34,6 +37,8 @@ class SchemaChange:
     kind: str = "alter"
     """`"alter"`, or what a source without columns reports, such as `"drop"` or `"rename"`."""
     detail: dict[str, Any] = field(default_factory=dict)
+    reload: bool = False
+    """The table now has rows that the log does not show, so it is snapshotted again."""
     commit: Commit | None = field(default=None, repr=False, compare=False)
     ordinal: int = field(default=0, repr=False, compare=False)
 

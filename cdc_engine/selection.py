@@ -34,7 +34,8 @@ class Selection:
 
     @classmethod
     def resolve(cls, patterns: Iterable[str], listing: Listing) -> Selection:
-        names, globs = set(), []
+        names: set[TableName] = set()
+        globs: list[str] = []
         for pattern in patterns:
             if name := _find(pattern, listing):
                 names.add(name)

@@ -53,7 +53,7 @@ class RowFormat(Format):
         payload = {
             "before": before,
             "after": after,
-            "source": event.commit.source_of(event),
+            "source": event.commit.source_block(event),
             "transaction": event.transaction,
             "op": str(event.op),
             "ts_ms": nanoseconds // 1_000_000,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -31,7 +31,8 @@ class SqlStore(SharedStore, Generic[Connection]):
         self._shared: Connection | None = None
         self.in_transaction = False
         self.in_savepoint = False
-        self.refusal: str | None = _NO_ENGINE
+        self.admit: Callable[[], None] = _refuse
+        """For the engine: raises unless the caller may join the transaction."""
 
     @abstractmethod
     def _connect(self, for_handlers: bool) -> Connection:
@@ -73,8 +74,7 @@ class SqlStore(SharedStore, Generic[Connection]):
 
         Ask for it in every call, and leave committing and rolling back to the engine.
         """
-        if self.refusal:
-            raise ConfigurationError(self.refusal)
+        self.admit()
         with self._explained():
             if self._shared is None:
                 self._shared = self._connect(for_handlers=True)
@@ -82,17 +82,17 @@ class SqlStore(SharedStore, Generic[Connection]):
                 self.in_transaction = True
                 self._begin(self._shared)
             if not self.in_savepoint:
-                self.in_savepoint = True
                 self._execute(self._shared, "SAVEPOINT cdc_engine_call")
+                self.in_savepoint = True
         return self._shared
 
     def end_call(self, keep: bool) -> None:
         """For the engine: keep or undo the writes of the handler call that just ended."""
-        self.in_savepoint = False
         with self._explained():
             if not keep:
                 self._execute(self._shared, "ROLLBACK TO SAVEPOINT cdc_engine_call")
             self._execute(self._shared, "RELEASE SAVEPOINT cdc_engine_call")
+        self.in_savepoint = False
 
     def commit(self, key: str, expected: str | None, record: Record) -> bool:
         """For the engine: `swap` inside the handlers' transaction, and commit only if it held."""
@@ -106,7 +106,7 @@ class SqlStore(SharedStore, Generic[Connection]):
 
     def abandon(self) -> None:
         """For the engine: drop the handlers' connection, and with it all uncommitted writes."""
-        self.refusal = _NO_ENGINE
+        self.admit = _refuse
         _close(self._shared)
         self._shared = None
         self.in_transaction = self.in_savepoint = False
@@ -140,10 +140,11 @@ class SqlStore(SharedStore, Generic[Connection]):
             raise self._explain(error) from None
 
 
-_NO_ENGINE = (
-    "store.connection() works only inside a handler of a running engine that was given this "
-    "store as offsets=."
-)
+def _refuse() -> None:
+    raise ConfigurationError(
+        "store.connection() works only inside a handler of a running engine that was given this "
+        "store as offsets=. Give each engine a store object of its own."
+    )
 
 
 def _close(connection: Any) -> None:

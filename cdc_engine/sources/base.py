@@ -46,6 +46,8 @@ class Context:
     """The engine holds a fenced lease, so any other reader under this name is a stale one."""
     messages: bool = False
     """A handler wants `Message` items."""
+    transforms: bool = False
+    """Transforms will edit the rows, so a key must be in a row for them to mask it."""
     stopping: threading.Event = field(default_factory=threading.Event)
     """Once set, whatever waits gives up soon with `SourceUnavailable`."""
     report: Callable[[str], None] = lambda reason: None
@@ -79,6 +81,7 @@ class Batch:
     size: int
     """The sum of the items' sizes."""
     mid_transaction: bool = False
+    """Also true from opening inside a transaction until its end has come again."""
 
 
 @dataclass

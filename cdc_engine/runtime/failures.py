@@ -1,0 +1,53 @@
+"""What happens when a handler raises."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from cdc_engine.errors import ConfigurationError, HandlerError
+from cdc_engine.events import ChangeEvent
+from cdc_engine.runtime.handlers import Handler
+from cdc_engine.runtime.plan import ErrorPolicy
+from cdc_engine.runtime.status import Health, backoff, logger
+
+LONGEST_BACKOFF: Final = 30.0
+
+
+def events_in(argument: Any) -> list[ChangeEvent]:
+    if isinstance(argument, ChangeEvent):
+        return [argument]
+    return list(argument) if isinstance(argument, list) else []
+
+
+class Failures:
+    def __init__(self, policy: ErrorPolicy | None, foreground: bool, health: Health) -> None:
+        self._policy = policy or (lambda error: "stop" if foreground else "retry")
+        self._health = health
+
+    def pause(
+        self, handler: Handler, argument: Any, attempt: int, cause: BaseException
+    ) -> float | None:
+        """Seconds until the call is made again, or None to skip it. Raises to stop."""
+        events = events_in(argument)
+        subject = f"{events[0].shape.name} (event {events[0].id})" if events else "a notice"
+        message = f"{handler.name} failed on {subject}: {type(cause).__name__}: {cause}"
+        error = HandlerError(message, events, handler.function, attempt)
+        error.__cause__ = cause
+        self._health.handler_errors += 1
+        try:
+            action = self._policy(error)
+        except Exception as failure:
+            error.add_note(f"on_error failed too: {type(failure).__name__}: {failure}")
+            action = "stop"
+        if action == "retry":
+            self._health.trouble("handler", error)
+            return backoff(attempt, LONGEST_BACKOFF)
+        if action == "skip":
+            logger.warning("%s: skipped after %s", self._health.name, error)
+            self._health.last_error = error
+            return None
+        if action == "stop":
+            raise error
+        raise ConfigurationError(
+            f'on_error returned {action!r}. It must return "retry", "skip" or "stop".'
+        ) from error
