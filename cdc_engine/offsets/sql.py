@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Generic, TypeVar
 
-from cdc_engine.errors import CDCError, ConfigurationError
+from cdc_engine.errors import CDCError, ConfigurationError, OffsetStoreError
 from cdc_engine.offsets.base import Record, SharedStore
 
 Connection = TypeVar("Connection")
@@ -134,7 +134,7 @@ class SqlStore(SharedStore, Generic[Connection]):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except CDCError:
+        except (ConfigurationError, OffsetStoreError):
             raise
         except Exception as error:
             raise self._explain(error) from None

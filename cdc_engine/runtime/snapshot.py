@@ -173,7 +173,8 @@ def _with_ends(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, bool, bool]]:
     while held:
         following = next(chunks, None)
         yield held, first, following is None or not following.events
-        held, first = following, first and not held.events
+        first = first and not held.events
+        held = following
 
 
 def _mark_ends(chunk: Chunk, first: bool, last: bool, first_table: bool, last_table: bool) -> None:

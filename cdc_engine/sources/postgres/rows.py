@@ -1,0 +1,95 @@
+"""Builds rows from text values, the same way for the stream, snapshots and values read again."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Final
+
+from cdc_engine.commits import Commit, Op
+from cdc_engine.events import ChangeEvent
+from cdc_engine.sources.base import VALUE_BYTES
+from cdc_engine.tables import Table
+
+_READ: Final = Op.READ
+_ESCAPE: Final = re.compile(rb"\\(.)", re.DOTALL)
+_ESCAPED: Final = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
+_EVENT_BYTES: Final = 300
+
+
+class Layout:
+    """How to read one shape of a table. Converters are chosen here, once."""
+
+    def __init__(self, oid: int, table: Table, loaders: list[Any], identity: list[str]) -> None:
+        self.oid = oid
+        self.table = table
+        self.key = table.key
+        self.names = [column.name for column in table.columns]
+        self.loaders = loaders
+        self.kept = [column.reload is not None for column in table.columns]
+        self.keeps_text = any(self.kept)
+        # The columns that an old row really has, unless it is whole.
+        self.identity = identity
+        self.whole_old_rows = table.old_rows_fix is None
+        self.deferrable = False
+        self.row_bytes = _EVENT_BYTES + VALUE_BYTES * len(loaders)
+        # Parsed JSON and arrays take several times the room of their text.
+        self.text_weight = 6 if self.keeps_text else 1
+
+    def load(self, index: int, text: bytes) -> Any:
+        try:
+            return self.loaders[index](text)
+        except Exception:
+            return text.decode()  # What Python cannot hold, such as "infinity", stays text.
+
+
+def snapshot_rows(
+    lines: list[bytes], layout: Layout, commit: Commit, lsn: int
+) -> list[ChangeEvent]:
+    """Rows in COPY's text format."""
+    events: list[ChangeEvent] = []
+    names, loaders, kept = layout.names, layout.loaders, layout.kept
+    for line in lines:
+        fields = line[:-1].split(b"\t")
+        escaped = line.find(b"\\") >= 0
+        row: dict[str, Any] = {}
+        texts: dict[str, bytes] | None = {} if layout.keeps_text else None
+        for index in range(len(names)):
+            text = fields[index]
+            if escaped:
+                if text == b"\\N":
+                    row[names[index]] = None
+                    continue
+                text = unescape(text)
+            try:
+                row[names[index]] = loaders[index](text)
+            except Exception:
+                row[names[index]] = layout.load(index, text)
+            if texts is not None and kept[index]:
+                texts[names[index]] = text
+        size = layout.row_bytes + len(line) * layout.text_weight
+        event = ChangeEvent(_READ, None, row, layout.table, commit, len(events), lsn, size)
+        if texts:
+            event.exact_after = texts
+        events.append(event)
+    return events
+
+
+def unescape(text: bytes) -> bytes:
+    return _ESCAPE.sub(_unescaped, text) if text.find(b"\\") >= 0 else text
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return _ESCAPED.get(match[1], match[1])
+
+
+def key_texts(event: ChangeEvent) -> list[str]:
+    """The event's key as SQL input. Only before transforms have run."""
+    texts = (event.exact_after if event.after else event.exact_before) or {}
+    return [
+        texts[name].decode() if name in texts else _as_text(value)
+        for name, value in event.key.items()
+    ]
+
+
+def _as_text(value: Any) -> str:
+    return "\\x" + value.hex() if isinstance(value, bytes) else str(value)
