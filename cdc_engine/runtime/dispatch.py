@@ -83,10 +83,12 @@ class Dispatcher:
         patience = _POLL_SECONDS if self._pool and not self._pool.is_idle else _IDLE_SECONDS
         wait = 0.0 if feed_has_ended else self._planner.next_due(now + patience) - now
         parcel = self._queue.get(max(wait, 0.0))
+        began = monotonic()
         if parcel:
             self._dispatch(parcel)
         if self._planner.routes.buffers:
             self._make(self._planner.batches(False))
+        self._around.health.handler_seconds += monotonic() - began
         if self._pool:
             self._step_pool(0)
             self._step_pool(0)  # What has just finished may have freed others.

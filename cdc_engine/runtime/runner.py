@@ -152,6 +152,7 @@ class Runner:
             events=sum(sum(ops.values()) for ops in counts.values()),
             counts=counts,
             handler_errors=health.handler_errors,
+            handler_seconds=health.handler_seconds,
             snapshots={
                 str(name): SnapshotProgress(table.snapshot, counts.get(str(name), {}).get("r", 0))
                 for name, table in tables.items()

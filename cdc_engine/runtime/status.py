@@ -40,6 +40,8 @@ class Status:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """Events by table and operation, since the start."""
     handler_errors: int = 0
+    handler_seconds: float = 0.0
+    """Time spent on transforms and handlers, since the start."""
     snapshots: dict[str, SnapshotProgress] = field(default_factory=dict)
     waiting_for: str | None = None
     last_error: str | None = None
@@ -54,6 +56,7 @@ class Health:
         self.troubles: dict[Part, tuple[BaseException, float]] = {}
         self.last_error: BaseException | None = None
         self.handler_errors = 0
+        self.handler_seconds = 0.0
         self.waiting_for: str | None = None
         self.ready = threading.Event()
 

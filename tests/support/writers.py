@@ -13,7 +13,7 @@ def writing(db, keys, seed=1, threads=2, pause=0.004, survive_outages=False):
 
     def write(number):
         chance, own = random.Random(seed * 100 + number), list(keys[number::threads])
-        # New keys fall between the existing ones where `keys` leaves room, and above them otherwise.
+        # New keys fall between the existing ones while there is room, and then above them.
         room = [key + 1 for key in own] if keys.step > 1 else []
         chance.shuffle(room)
         fresh = itertools.chain(room, itertools.count(keys.stop + 1 + number, threads))

@@ -156,10 +156,8 @@ class Checks:
             yield f"The slot {name!r} is not a pgoutput slot of this database. Name another."
         if not info and not self._slot.given:
             limit, used = self._main.rows(
-                (
-                    "SELECT current_setting('max_replication_slots')::int, count(*) FROM "
-                    "pg_replication_slots"
-                )
+                "SELECT current_setting('max_replication_slots')::int, count(*) FROM "
+                "pg_replication_slots"
             )[0]
             if used >= limit:
                 yield (
