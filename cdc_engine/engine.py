@@ -15,7 +15,7 @@ from cdc_engine.events import ChangeEvent
 from cdc_engine.offsets import MemoryStore, OffsetStore, SharedStore, store_from_url
 from cdc_engine.registry import Names, Registry
 from cdc_engine.runtime import admin, state
-from cdc_engine.runtime.handlers import Handler, names
+from cdc_engine.runtime.handlers import Handler, by_id, names
 from cdc_engine.runtime.lease import PrivateStore
 from cdc_engine.runtime.loop import HandlerLoop
 from cdc_engine.runtime.plan import ErrorPolicy, Plan, Settings, SnapshotMode, Transform
@@ -93,6 +93,15 @@ class Engine(Registry):
     def offsets(self) -> OffsetStore:
         """The offset store in use."""
         return self._offsets
+
+    @property
+    def handlers(self) -> dict[str, Handler]:
+        """The registered handlers, by the id that `HandlerError.handler_id` gives."""
+        return by_id(self._handlers)
+
+    @property
+    def on_error(self) -> ErrorPolicy | None:
+        return self._settings.on_error
 
     def run(self, until_caught_up: bool = False, timeout: float | None = None) -> None:
         """Run handlers on this thread until `stop()`, SIGINT, SIGTERM or `timeout`.

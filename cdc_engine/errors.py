@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cdc_engine.events import ChangeEvent
+    from cdc_engine.offsets.base import SharedStore
 
 
 class CDCError(Exception):
@@ -41,6 +42,12 @@ class DecodeError(CDCError):
 
 class HandlerError(CDCError):
     """A handler or transform raised. Its own exception is the `__cause__`."""
+
+    # What `on_error` needs in order to keep the call for later.
+    argument: Any = None
+    handler_id: str = ""
+    engine_name: str = ""
+    store: SharedStore | None = None
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ class Dispatcher:
         self._planner = planner
         self._queue = queue
         self._keeper = keeper
-        self._failures = Failures(settings.on_error, around.foreground, around.health)
+        self._failures = Failures(around)
         self._store = around.store if isinstance(around.store, SqlStore) else None
         self._calls = Calls(iter(()), None)
         self._refusal: ConfigurationError | None = None

@@ -6,9 +6,9 @@ from typing import Any, Final
 
 from cdc_engine.errors import ConfigurationError, HandlerError
 from cdc_engine.events import ChangeEvent
-from cdc_engine.runtime.handlers import Handler
-from cdc_engine.runtime.plan import ErrorPolicy
-from cdc_engine.runtime.status import Health, backoff, logger
+from cdc_engine.runtime.handlers import Handler, by_id
+from cdc_engine.runtime.status import backoff, logger
+from cdc_engine.runtime.surroundings import Surroundings
 
 LONGEST_BACKOFF: Final = 30.0
 
@@ -20,9 +20,12 @@ def events_in(argument: Any) -> list[ChangeEvent]:
 
 
 class Failures:
-    def __init__(self, policy: ErrorPolicy | None, foreground: bool, health: Health) -> None:
-        self._policy = policy or (lambda error: "stop" if foreground else "retry")
-        self._health = health
+    def __init__(self, around: Surroundings) -> None:
+        default = "stop" if around.foreground else "retry"
+        self._policy = around.plan.settings.on_error or (lambda error: default)
+        self._health = around.health
+        self._store = around.store
+        self._ids = {handler: id for id, handler in by_id(around.plan.handlers).items()}
 
     def pause(
         self, handler: Handler, argument: Any, attempt: int, cause: BaseException
@@ -33,6 +36,8 @@ class Failures:
         message = f"{handler.name} failed on {subject}: {type(cause).__name__}: {cause}"
         error = HandlerError(message, events, handler.function, attempt)
         error.__cause__ = cause
+        error.argument, error.handler_id = argument, self._ids[handler]
+        error.engine_name, error.store = self._health.name, self._store
         self._health.handler_errors += 1
         try:
             action = self._policy(error)

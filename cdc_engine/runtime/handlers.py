@@ -43,6 +43,18 @@ class Handler:
         return self.kind in ("change", "batch", "transaction", "pull")
 
 
+def by_id(handlers: Iterable[Handler]) -> dict[str, Handler]:
+    """Ids are names, numbered in order of registration where several are equal."""
+    found: dict[str, Handler] = {}
+    for handler in handlers:
+        id, number = handler.name, 1
+        while id in found:
+            number += 1
+            id = f"{handler.name}#{number}"
+        found[id] = handler
+    return found
+
+
 def name_of(function: Callable[..., Any]) -> str:
     # Not `repr`: that of a partial or a sink could show a password.
     return str(getattr(function, "__qualname__", type(function).__qualname__))

@@ -125,6 +125,10 @@ class Reader(ABC):
     def describe(self, table: TableName) -> Table:
         """The table as it is now."""
 
+    def advice(self) -> list[str]:
+        """Risks that are no fault yet, such as short log retention, each with its fix."""
+        return []
+
     def check_unclaimed(self) -> None:
         """No state is stored: raise `PositionLost` if the server shows that there was one."""
         return

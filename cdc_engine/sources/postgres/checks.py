@@ -41,6 +41,12 @@ SELECT w.schema::text, w.name::text, c.relreplident::text, ln.nspname::text, l.r
    AND CASE l.relreplident WHEN 'i' THEN i.indisreplident WHEN 'd' THEN i.indisprimary END
  WHERE c.relkind IN ('r', 'p') AND c.relpersistence = 'p'
 """
+_IDLE_SLOTS: Final = """
+SELECT slot_name::text, pg_size_pretty(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                                            ELSE pg_current_wal_lsn() END - restart_lsn)
+  FROM pg_replication_slots WHERE slot_type = 'logical' AND NOT active ORDER BY 1
+"""
+_SHORT_RETENTION_MEGABYTES: Final = 1024
 _KINDS: Final = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
@@ -140,6 +146,20 @@ class Checks:
                 )
             elif self._sessions.version < 18 and generated and identity != "f":
                 yield f"The key of {table} is generated, and is not sent. Run: {full}"
+
+    def advice(self) -> Iterator[str]:
+        for name, retained in self._main.rows(_IDLE_SLOTS):
+            yield (
+                f"Nothing reads the slot {name!r}, which holds back "
+                f"{retained or '0 bytes'} of WAL. If "
+                f"it is abandoned, run: SELECT pg_drop_replication_slot('{name}');"
+            )
+        query = "SELECT setting::bigint FROM pg_settings WHERE name = 'max_slot_wal_keep_size'"
+        if 0 <= (megabytes := self._main.value(query)) < _SHORT_RETENTION_MEGABYTES:
+            yield (
+                f"A slot is invalidated once it is {megabytes} MB behind. Run: ALTER SYSTEM SET "
+                "max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();"
+            )
 
     def _replication_login(self) -> Iterator[str]:
         try:

@@ -87,6 +87,10 @@ class PostgresReader(Reader):
         raise_problems([*server, *self._checks.tables(capture.tables, capture.snapshots)])
 
     @explained()
+    def advice(self) -> list[str]:
+        return list(self._checks.advice())
+
+    @explained()
     def describe(self, table: TableName) -> Table:
         return self._layouts.of_table(catalog.table_by_name(self._sessions.main, table)).table
 
