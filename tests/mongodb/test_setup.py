@@ -1,0 +1,124 @@
+import re
+import traceback
+
+import pytest
+
+from cdc_engine import ConfigurationError, OffsetStoreError, SourceUnavailable
+from cdc_engine.cli.throwaway import free_port
+from cdc_engine.errors import OffsetStoreUnavailable
+from cdc_engine.offsets import MemoryStore, MongoDBStore, Record
+from cdc_engine.sources.mongodb import MongoDBSource
+from tests.mongodb.reading import reading
+from tests.mongodb.server import Process
+from tests.support.helpers import drain, summary
+
+
+def test_a_standalone_server_is_refused_with_its_fix():
+    with Process() as server:
+        server.wait()
+        with pytest.raises(ConfigurationError, match=r"--replSet rs0.*rs\.initiate\(\)"):
+            drain(f"mongodb://{server.address}/shop")
+
+
+def test_views_and_time_series_are_refused_by_name_and_left_out_of_globs(db):
+    db.insert("orders", [1])
+    db.database.create_collection("recent", viewOn="orders", pipeline=[])
+    db.database.create_collection("metrics", timeseries={"timeField": "at"})
+
+    with pytest.raises(ConfigurationError, match=r"(?s)metrics is a time-series.*recent is a view"):
+        drain(db.url, tables=["recent", "metrics", "orders"])
+    assert [event.table for event in drain(db.url)] == ["orders"]
+
+
+def run_grant(db, error):
+    pattern = (
+        r'getSiblingDB\("(\w+)"\).grantRolesToUser\("(\w+)", \[{role: "(\w+)", db: "(\w+)"}]\)'
+    )
+    home, user, role, database = re.search(pattern, str(error.value)).groups()
+    db.client[home].command("grantRolesToUser", user, roles=[{"role": role, "db": database}])
+    return role, database
+
+
+def test_the_grants_that_errors_show_are_all_that_an_engine_needs(own_db):
+    db = own_db
+    db.insert("orders", [1])
+    url, granted = db.url_of_user(), set()
+    for _ in range(2):
+        with pytest.raises(ConfigurationError) as error:
+            drain(url)
+        granted.add(run_grant(db, error))
+
+    assert granted == {("read", db.name), ("readWrite", "cdc_engine")}
+    assert summary(drain(url), "_id") == [("r", 1)]
+    db.update("orders", 1, n=1)
+    assert [event.after["n"] for event in drain(url)] == [1]
+    without_database = url.removesuffix(db.name) + f"?authSource={db.name}"
+    with pytest.raises(ConfigurationError, match="readAnyDatabase"):
+        drain(without_database, "all")
+
+
+def test_privileges_on_one_collection_are_enough_for_it(own_db):
+    db, store = own_db, MemoryStore()
+    db.insert("orders", [1])
+    resource = {"db": db.name, "collection": "orders"}
+    privileges = [{"resource": resource, "actions": ["find", "changeStream"]}]
+    db.database.command("createRole", "watcher", privileges=privileges, roles=[])
+    url = db.url_of_user("watcher")
+
+    assert summary(drain(url, tables=["orders"], offsets=store), "_id") == [("r", 1)]
+    db.delete("orders", 1)
+    assert summary(drain(url, tables=["orders"], offsets=store), "_id") == [("d", 1)]
+
+
+def test_bad_logins_name_their_cause_and_show_no_password(own_db):
+    db, password = own_db, own_db.server.password
+    db.create("orders")
+    causes = {
+        db.url.replace(password, "wrong-hunter2"): "refused the user or the password",
+        db.url.replace("authSource=admin&", ""): r"\?authSource=admin",
+        db.url.replace(f"root:{password}@", ""): "asks for a login",
+        db.url.replace("127.0.0.1:", "127.0.0.1:x"): "[Pp]ort",
+    }
+    for url, cause in causes.items():
+        for offsets in (None, MemoryStore()):
+            with pytest.raises(ConfigurationError, match=cause) as error:
+                drain(url, offsets=offsets)
+            shown = "".join(traceback.format_exception(error.value)) + repr(MongoDBSource(url))
+            assert password not in shown and "hunter2" not in shown
+
+
+def test_a_password_function_serves_the_reader_and_the_store(own_db):
+    db, password = own_db, own_db.server.password
+    db.insert("orders", [1])
+    source = MongoDBSource(db.url.replace(f":{password}", ""), password=lambda: password)
+
+    assert len(drain(source)) == 1
+    assert drain(source) == []
+
+
+def test_a_server_that_is_down_may_come_back():
+    url = f"mongodb://app:hunter2@127.0.0.1:{free_port()}/shop?serverSelectionTimeoutMS=100"
+    with pytest.raises(SourceUnavailable, match=r"app:\*\*\*@.*refused"), reading(url):
+        pass
+
+
+def test_the_store_swaps_only_the_expected_version(db):
+    store, key = MongoDBStore(db.url), db.name
+    assert store.read(key) is None
+    assert not store.swap(key, "a", Record(b"0", "b"))
+    assert store.swap(key, None, Record(b"\xff1", "a"))
+    assert not store.swap(key, None, Record(b"2", "b"))
+    assert not store.swap(key, "b", Record(b"2", "c"))
+    assert store.read(key) == Record(b"\xff1", "a")
+    assert store.read(key.upper()) is None
+    store.close()
+    assert store.swap(key, "a", Record(b"3", "b"))
+    assert store.load(key) == b"3"
+
+    db.client.cdc_engine.offsets.update_one({"_id": key}, {"$unset": {"state": 1}})
+    with pytest.raises(OffsetStoreError, match="damaged") as error:
+        store.read(key)
+    assert not isinstance(error.value, OffsetStoreUnavailable)
+    store.delete(key)
+    assert store.read(key) is None
+    store.close()
