@@ -1,0 +1,1 @@
+"""Batch handlers that write events somewhere else. Each module imports its own driver."""
