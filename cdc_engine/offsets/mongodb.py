@@ -9,7 +9,7 @@ from typing import Any
 
 import pymongo
 from pymongo.collection import Collection
-from pymongo.errors import DuplicateKeyError, NotPrimaryError, PyMongoError
+from pymongo.errors import DuplicateKeyError, NotPrimaryError, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 from cdc_engine.errors import (
@@ -39,6 +39,7 @@ class MongoDBStore(SharedStore):
         self._address = Address(url, password, client_options)
         self._lock = threading.Lock()
         self._client: Client | None = None
+        self._worked = False
 
     def __repr__(self) -> str:
         return f"MongoDBStore({str(self._address)!r})"
@@ -74,7 +75,7 @@ class MongoDBStore(SharedStore):
 
     def close(self) -> None:
         with self._lock:
-            client, self._client = self._client, None
+            client, self._client, self._worked = self._client, None, False
         if client is not None:
             with pymongo.timeout(1):
                 client.close()
@@ -92,8 +93,12 @@ class MongoDBStore(SharedStore):
                         read_concern=ReadConcern("majority"),
                         write_concern=pymongo.WriteConcern("majority", j=True),
                     )
+                self._worked = True
             except PyMongoError as error:
-                raise self._explain(error, client) from None
+                explained = self._explain(error, client)
+                if isinstance(error, OperationFailure):
+                    self.close()  # The next client asks for the password again.
+                raise explained from None
         except SourceUnavailable as error:
             raise OffsetStoreUnavailable(f"The offset store at {error}") from None
 
@@ -111,4 +116,4 @@ class MongoDBStore(SharedStore):
                     f"{self._address} is a secondary, which cannot store positions. Remove "
                     f"directConnection from the URL, or {_ELSEWHERE}."
                 )
-        return self._address.explain(error)
+        return self._address.explain(error, self._worked)

@@ -44,6 +44,8 @@ def test_history_that_rolled_away_is_an_error_until_a_new_snapshot_is_allowed(ow
     db.insert("orders", [2])
     db.lose_history()
 
+    with reading(db.url) as stream:
+        assert "replSetResizeOplog" in stream.reader.advice()[0]
     with pytest.raises(PositionLost, match="oplog"):
         drain(db.url)
     assert rebuild(drain(db.url, snapshot="when_needed"), "_id") == db.rows("orders")

@@ -10,7 +10,7 @@ from cdc_engine.offsets import MemoryStore, MongoDBStore, Record
 from cdc_engine.sources.mongodb import MongoDBSource
 from tests.mongodb.reading import reading
 from tests.mongodb.server import Process
-from tests.support.helpers import drain, summary
+from tests.support.helpers import collecting, drain, summary
 
 
 def test_a_standalone_server_is_refused_with_its_fix():
@@ -87,13 +87,23 @@ def test_bad_logins_name_their_cause_and_show_no_password(own_db):
             assert password not in shown and "hunter2" not in shown
 
 
-def test_a_password_function_serves_the_reader_and_the_store(own_db):
-    db, password = own_db, own_db.server.password
+def test_a_password_function_is_asked_again_when_the_password_has_changed(own_db):
+    db, passwords = own_db, ["first"]
     db.insert("orders", [1])
-    source = MongoDBSource(db.url.replace(f":{password}", ""), password=lambda: password)
+    roles = ["read", {"role": "readWrite", "db": "cdc_engine"}]
+    db.database.command("createUser", "app", pwd="first", roles=roles, mechanisms=["SCRAM-SHA-1"])
+    with db.proxied() as (proxy, _):
+        url = f"mongodb://app@127.0.0.1:{proxy.port}/{db.name}?directConnection=true"
+        engine, events = collecting(MongoDBSource(url, password=lambda: passwords[-1]))
+        with engine:
+            engine.wait_caught_up(60)
+            passwords.append("second")
+            db.database.command("updateUser", "app", pwd="second", mechanisms=["SCRAM-SHA-1"])
+            proxy.cut()
+            db.insert("orders", [2])
+            engine.wait_caught_up(60)
 
-    assert len(drain(source)) == 1
-    assert drain(source) == []
+    assert summary(events, "_id") == [("r", 1), ("c", 2)]
 
 
 def test_a_server_that_is_down_may_come_back():

@@ -185,6 +185,8 @@ class Decoder:
             # An invalidate has the time and the index of its cause, so it follows that one's items.
             ordinal += ITEMS_PER_CHANGE - 1 if kind == "invalidate" else 0
             self._add(SchemaChange(*name, {}, {}, kind, commit=commit, ordinal=ordinal), items)
+            if kind == "invalidate":  # A cursor that started at its time would end here again.
+                self.pass_time(self.seen + 1)
             return
         ends = {"from": change["ns"], "to": change["to"]} if kind == "rename" else {}
         detail = {end: f"{ns['db']}.{ns['coll']}" for end, ns in ends.items()}

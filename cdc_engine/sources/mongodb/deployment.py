@@ -18,6 +18,7 @@ from cdc_engine.tables import OWN_NAMESPACE, TableName
 _SYSTEM_DATABASES: Final = ("admin", "config", "local")
 _OLDEST_VERSION: Final = [6, 0]
 _SPLITS_SINCE: Final = [6, 0, 9]
+_SHORT_OPLOG_HOURS: Final = 24
 _NO_STREAM: Final = {
     "view": "is a view, which has no change stream. Capture the collection that it reads.",
     "timeseries": "is a time-series collection, which has no change stream. Write its "
@@ -90,6 +91,20 @@ class Deployment:
                 fix = self._grant("read", "config")
                 problems.append(f"This user may not read the cluster's shard keys. Run: {fix}")
         raise_problems(problems)
+
+    def advice(self) -> list[str]:
+        with if_allowed():
+            # A router has no oplog. One that still has its first entry has not shown its length.
+            first = {} if self.sharded else self._find_one("local", "oplog.rs", {})
+            if first and first["o"].get("msg") != "initiating set":
+                hours = ((self.wall_time() >> 32) - first["ts"].time) / 3600
+                if hours < _SHORT_OPLOG_HOURS:
+                    return [
+                        f"The oplog reaches back only {hours:.1f} hours, and a longer stop loses "
+                        "the position. On each member, run: "
+                        "db.adminCommand({replSetResizeOplog: 1, minRetentionHours: 48})"
+                    ]
+        return []
 
     def identity(self) -> str | None:
         with if_allowed():

@@ -64,7 +64,7 @@ class Lookups:
             documents, whole = self._link.call(lambda: self._read(name, list(found), time))  # noqa: B023
             if documents:
                 most = _MOST if whole else len(found) // 2
-                self._count = fitting(4 * BATCH_BYTES, documents, most)
+                self._count = fitting(BATCH_BYTES, documents, most)
             if whole:
                 for document in documents:
                     found.get(rows.element_at(document, "_id"), []).append(document)

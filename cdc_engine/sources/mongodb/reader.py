@@ -37,6 +37,9 @@ class MongoDBReader(Reader):
         self._deployment.check(capture)
         self._scope = Watch.of(capture).scope
 
+    def advice(self) -> list[str]:
+        return self._deployment.advice()
+
     def describe(self, table: TableName) -> Table:
         key: tuple[str, ...] = ("_id",)
         with if_allowed():  # `check` asks for the privilege where a scan needs it.

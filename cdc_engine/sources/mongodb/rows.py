@@ -15,6 +15,7 @@ from bson.binary import UuidRepresentation
 from bson.errors import InvalidBSON
 from bson.raw_bson import RawBSONDocument
 
+from cdc_engine.errors import DecodeError
 from cdc_engine.sources.base import VALUE_BYTES
 
 Document = dict[str, Any]
@@ -75,9 +76,9 @@ def _load_value(value: Value, mark_deprecated: bool) -> Any:
         return Code(_text(data[8 : scope_at - 1]), load_elements(data[scope_at:], mark_deprecated))
     try:
         loaded = bson.decode(pack({"": value}), OPTIONS)[""]
-    except InvalidBSON:
+    except InvalidBSON as error:
         if kind != BINARY:
-            raise
+            raise DecodeError(f"A document holds a damaged value of BSON type {kind}.") from error
         return Binary(data[5:], data[4])  # Its length does not fit its subtype.
     deprecated = mark_deprecated and kind in (UNDEFINED, SYMBOL, POINTER)
     return Deprecated(kind, loaded) if deprecated else loaded

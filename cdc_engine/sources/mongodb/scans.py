@@ -107,7 +107,8 @@ class Scanner:
                 raise
             self.floor = now
             return documents_of(read("majority", afterClusterTime=now)), now, _CAPPED
-        self.floor = self._view = positions.time_of(reply["cursor"]["atClusterTime"])
+        at = reply["cursor"].get("atClusterTime")  # A router leaves it out for a dropped database.
+        self.floor = self._view = positions.time_of(at) if at else now
         return documents_of(reply), self._view, None
 
     def beyond(self, events: Sequence[ChangeEvent], cursor: Json) -> list[bool]:

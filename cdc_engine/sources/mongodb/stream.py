@@ -139,8 +139,7 @@ class Stream:
         self._answered = True
         self._changes.extend(page.changes)
         self._passed = page.time
-        if not self._cursor.alive:  # It was invalidated, by the last change of that time.
-            self._passed += 1
+        if not self._cursor.alive:  # It was invalidated.
             self._ended = True
             return
         if page.changes:

@@ -35,6 +35,7 @@ Password = str | Callable[[], str] | None
 Reply = Mapping[str, Any]
 
 _UNAUTHORIZED: Final = 13
+_STREAM_FATAL: Final = 280
 _HISTORY_LOST: Final = 286
 _ATLAS_REFUSAL: Final = 8000
 _AUTHENTICATION_FAILED: Final = 18
@@ -80,10 +81,13 @@ class Address:
         except (ValueError, TypeError, OSError) as error:
             raise ConfigurationError(f"{self} cannot be used: {error}") from None
 
-    def explain(self, error: errors.PyMongoError) -> CDCError:
+    def explain(self, error: errors.PyMongoError, worked_before: bool = False) -> CDCError:
+        """`worked_before` is whether the same client has had an answer."""
         text = str(error).partition(", Timeout: ")[0].partition(", full error: ")[0]
         code = code_of(error)
         if code == _AUTHENTICATION_FAILED or "bad auth" in text:
+            if worked_before and callable(self._password):
+                return SourceUnavailable(f"{self} no longer accepts the last password.")
             return ConfigurationError(
                 f"{self} refused the user or the password. If the user was created in another "
                 "database than the URL's, name that one, as in ?authSource=admin. Write a + in "
@@ -91,6 +95,8 @@ class Address:
             )
         if code == _HISTORY_LOST:
             return PositionLost("MongoDB's oplog no longer reaches back to the position.")
+        if code == _STREAM_FATAL:
+            return PositionLost(f"MongoDB cannot continue the change stream: {text}.")
         if code == _TOO_LARGE:
             return DecodeError(
                 f"A change is too large for MongoDB to send ({text}). Servers from 6.0.9 on split "
@@ -162,6 +168,7 @@ class Link:
     def __init__(self, address: Address, timeout: float, stopping: threading.Event) -> None:
         self._address = address
         self._stopping = stopping
+        self._worked = False
         self._ranks: dict[Any, int] = {}
         self.client = address.client(
             socketTimeoutMS=timeout * 1000,
@@ -203,9 +210,11 @@ class Link:
             if self._stopping.is_set():
                 raise SourceUnavailable("The engine is stopping.")
         try:
-            return future.result()
+            result = future.result()
         except errors.PyMongoError as error:
-            raise self._address.explain(error) from error
+            raise self._address.explain(error, self._worked) from error
+        self._worked = True
+        return result
 
     def close(self, first: Callable[[], None] | None = None) -> None:
         def close() -> None:
