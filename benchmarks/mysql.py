@@ -1,0 +1,156 @@
+"""cdc_engine, Debezium's Java engine and mysql-replication, on one backlog in the binary log.
+
+All three read it without TLS, and are timed from their first event to their last.
+"""
+
+import argparse
+import statistics
+import struct
+import threading
+import time
+
+from pymysql.constants import COMMAND
+from pymysqlreplication import BinLogStreamReader
+from pymysqlreplication.row_event import WriteRowsEvent
+
+from benchmarks.harness import consume, median, report
+from cdc_engine.sources.mysql.address import Address
+from cdc_engine.sources.mysql.connection import Connection, is_eof
+from tests.mysql.connector import connector
+from tests.mysql.database import MySQLDatabase
+from tests.mysql.server import SETUPS
+from tests.support import debezium
+from tests.support.helpers import drain
+
+TABLE = """CREATE TABLE orders (
+    id bigint PRIMARY KEY, customer int, status varchar(20), total decimal(12, 2),
+    quantity smallint, weight double, paid bool, note text, created timestamp(6) NULL,
+    reference char(36))"""
+INSERT = """INSERT INTO orders
+    SELECT i, i %% 9973, 'shipped', i %% 100000 / 7, i %% 50, i / 3e0, i %% 2,
+           CONCAT('note ', LPAD(i, 32, 'x')), NOW(6), UUID()
+      FROM (SELECT %s + n AS i FROM JSON_TABLE(%s, '$[*]' COLUMNS (n int PATH '$')) n) numbers"""
+STATEMENT_ROWS = 1000
+
+
+class Backlog:
+    def __init__(self, db, rows, per_transaction, readers):
+        self.db, self.rows = db, rows
+        self.url = f"{db.url}?ssl_mode=disabled"
+        db.reset_log()
+        db.sql(TABLE)
+        self.names = [f"run_{number}" for number in range(readers)]
+        for name in self.names:
+            drain(self.url, name)
+        step = min(per_transaction, STATEMENT_ROWS)
+        for first in range(0, rows, per_transaction):
+            with db.transaction():
+                for start in range(first, min(first + per_transaction, rows), step):
+                    db.sql(INSERT, [start, str(list(range(min(step, rows - start))))])
+
+    def ours(self, **options):
+        return consume(self.url, self.rows, name=self.names.pop(), **options)
+
+    def debezium(self):
+        return debezium.count(connector(self.db), self.rows)[0]
+
+    def mysql_replication(self):
+        address = Address(self.url)
+        login = {"host": address.host, "port": address.port, "user": address.user}
+        reader = BinLogStreamReader(
+            login | {"ssl_disabled": True},
+            server_id=184055,
+            only_events=[WriteRowsEvent],
+            only_tables=["orders"],
+            enable_logging=False,
+        )
+        seen, first = 0, None
+        for event in reader:
+            for row in event.rows:
+                for _ in row["values"].values():
+                    pass
+            seen += len(event.rows)
+            first = first or (time.perf_counter(), seen)
+        reader.close()
+        assert seen == self.rows
+        return (seen - first[1]) / (time.perf_counter() - first[0])
+
+    def server_limit(self):
+        """Events read and thrown away."""
+        with Connection(Address(self.url), 60, threading.Event()) as connection:
+            connection.query("SET @master_binlog_checksum = 'CRC32', @mariadb_slave_capability = 4")
+            started = time.perf_counter()
+            connection.send(COMMAND.COM_BINLOG_DUMP, struct.pack("<IHI", 4, 1, 0))
+            while not is_eof(connection.packet()):
+                pass
+            return self.rows / (time.perf_counter() - started)
+
+
+def report_ours(backlog, runs, peer, **options):
+    result = median([backlog.ours(**options) for _ in range(runs)])
+    report(
+        f"on_change, {'compiled' if result.compiled else 'plain Python'}", result.rate, peer, result
+    )
+    return result
+
+
+def against_peers(backlog, runs):
+    peer = statistics.median(backlog.debezium() for _ in range(runs))
+    report("Debezium, JSON, counting", peer)
+    report("mysql-replication", backlog.mysql_replication(), peer)
+    report("The server's limit", backlog.server_limit(), peer)
+    return peer
+
+
+def headline(db, rows, runs):
+    backlog = Backlog(db, rows, 1000, 2 * runs)
+    peer = against_peers(backlog, runs)
+    report_ours(backlog, runs, peer)
+    report_ours(backlog, runs, peer, plain=True)
+
+
+def one_transaction(db, rows, runs):
+    backlog = Backlog(db, rows, rows, runs)
+    peer = against_peers(backlog, runs)
+    result = report_ours(backlog, runs, peer)
+    # We read a transaction to its end before its first event, and Debezium does not.
+    report(
+        "The same, from the start of our process",
+        rows / (result.first_event + rows / result.rate),
+        peer,
+    )
+
+
+def small_transactions(db, rows, runs):
+    backlog = Backlog(db, rows // 20, 1, runs)
+    report_ours(backlog, runs, against_peers(backlog, runs))
+
+
+def mariadb(db, rows, runs):
+    """Debezium's jars have no connector for it."""
+    backlog = Backlog(db, rows, 1000, 2 * runs)
+    report("The server's limit", backlog.server_limit())
+    report_ours(backlog, runs, None)
+    report_ours(backlog, runs, None, plain=True)
+    result = median([consume(backlog.url, rows, name=f"snapshot_{n}") for n in range(runs)])
+    report("Our snapshot", result.rate, None, result)
+
+
+CASES = {case.__name__: case for case in (headline, one_transaction, small_transactions, mariadb)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["headline"], help=", ".join(CASES))
+    parser.add_argument("--rows", type=int, default=400_000)
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    for case in arguments.cases:
+        print(f"{case}:")
+        setup = "mariadb-stock" if case == "mariadb" else "mysql-gtid-full"
+        with SETUPS[setup]() as server, MySQLDatabase(server) as db:
+            CASES[case](db, arguments.rows, arguments.runs)
+
+
+if __name__ == "__main__":
+    main()
