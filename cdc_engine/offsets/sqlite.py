@@ -4,14 +4,47 @@ from __future__ import annotations
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Final
 
 from cdc_engine.errors import CDCError, ConfigurationError, OffsetStoreError, OffsetStoreUnavailable
-from cdc_engine.offsets.base import STORE_TIMEOUT
-from cdc_engine.offsets.sql import SqlStore
+from cdc_engine.offsets.base import STORE_TIMEOUT, Record
+from cdc_engine.offsets.file import FileStore
+from cdc_engine.offsets.sql import Connection, SqlStore
+
+COLUMNS: Final = "name TEXT PRIMARY KEY, version TEXT NOT NULL, state BLOB NOT NULL"
+ENDED_BY_HANDLER: Final = (
+    "A handler tried to commit, roll back or close store.connection(), as `with` on it does too. "
+    "Leave that to the engine, which commits the writes together with the position."
+)
 
 
-class SQLiteStore(SqlStore[sqlite3.Connection]):
+class LeaseBesideFile(SqlStore[Connection]):
+    """A SQLite file has one write lock, and the handlers' transaction holds it.
+
+    So the records that must not wait for it, `NAME/lease` and `NAME/requests`, get another file.
+    """
+
+    _beside: FileStore | None = None
+
+    def read(self, key: str) -> Record | None:
+        return (self._store_for(key) or super()).read(key)
+
+    def swap(self, key: str, expected: str | None, record: Record) -> bool:
+        return (self._store_for(key) or super()).swap(key, expected, record)
+
+    def delete(self, key: str) -> None:
+        (self._store_for(key) or super()).delete(key)
+
+    def _keep_lease_beside(self, path: str | Path) -> None:
+        self._beside = FileStore(f"{Path(path).resolve()}-lease")
+
+    def _store_for(self, key: str) -> FileStore | None:
+        return self._beside if key.count("/") == 1 else None
+
+
+class SQLiteStore(LeaseBesideFile[sqlite3.Connection]):
     """Keeps the table `cdc_engine_offsets`, beside whatever else the file holds."""
 
     table = "cdc_engine_offsets"
@@ -22,30 +55,61 @@ class SQLiteStore(SqlStore[sqlite3.Connection]):
         if str(path) in ("", ":memory:"):
             raise ConfigurationError("SQLiteStore needs a file. For tests, use MemoryStore().")
         self.path = Path(path).expanduser().absolute()
+        self._keep_lease_beside(self.path)
+        self._engine_speaks = self._handler_meddled = False
 
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"
+
+    def end_call(self, keep: bool) -> None:
+        if self._handler_meddled:
+            raise ConfigurationError(ENDED_BY_HANDLER)
+        super().end_call(keep)
 
     def _connect(self, for_handlers: bool) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(
             self.path, STORE_TIMEOUT, isolation_level=None, check_same_thread=False
         )
-        connection.execute("PRAGMA synchronous = EXTRA")
-        columns = "name TEXT PRIMARY KEY, version TEXT NOT NULL, state BLOB NOT NULL"
-        connection.execute(f"CREATE TABLE IF NOT EXISTS {self.table} ({columns})")
+        try:
+            connection.execute("PRAGMA synchronous = EXTRA")
+            connection.execute(f"CREATE TABLE IF NOT EXISTS {self.table} ({COLUMNS})")
+        except BaseException:
+            connection.close()
+            raise
+        if for_handlers:
+            self._handler_meddled = False
+            connection.set_authorizer(self._authorize)
         return connection
 
     def _begin(self, connection: sqlite3.Connection) -> None:
         # A transaction that begins by reading cannot wait for the write lock later.
-        connection.execute("BEGIN IMMEDIATE")
+        self._execute(connection, "BEGIN IMMEDIATE")
+
+    def _execute(self, connection: Any, query: str, values: Sequence[Any] = ()) -> Any:
+        if query not in ("BEGIN IMMEDIATE", "COMMIT"):
+            return super()._execute(connection, query, values)
+        self._engine_speaks = True
+        try:  # The comment keeps a handler's COMMIT from reusing this approved statement.
+            return super()._execute(connection, f"{query} /* cdc_engine */")
+        finally:
+            self._engine_speaks = False
+
+    def _authorize(self, action: int, *details: object) -> int:
+        """`with connection:` and `executescript` would commit writes ahead of their position."""
+        if action == sqlite3.SQLITE_TRANSACTION and not self._engine_speaks:
+            self._handler_meddled = True
+            return sqlite3.SQLITE_DENY
+        return sqlite3.SQLITE_OK
 
     def _explain(self, error: Exception) -> CDCError:
-        code = getattr(error, "sqlite_errorname", "")
-        if isinstance(error, OSError) or code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
-            return ConfigurationError(
-                f"Cannot write {self.path}: {error}. Pass offsets= a file in a writable folder."
-            )
-        if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")):
-            return OffsetStoreUnavailable(f"{self!r}: {error}")
-        return OffsetStoreError(f"{self!r} cannot be used: {error}. Restore it from a backup.")
+        return explain(error, self, self.path)
+
+
+def explain(error: Exception, store: object, path: object) -> CDCError:
+    code = getattr(error, "sqlite_errorname", "")
+    if isinstance(error, OSError) or code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+        return ConfigurationError(f"Cannot write {path}: {error}. Use a file in a writable folder.")
+    if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")):
+        return OffsetStoreUnavailable(f"{store!r}: {error}")
+    return OffsetStoreError(f"{store!r} cannot be used: {error}. Restore it from a backup.")
