@@ -73,23 +73,34 @@ class MySQLDatabase(Database):
             for name, value in old.items():
                 self.server.sql(f"SET GLOBAL {name} = %s", [value])
 
+    @contextmanager
+    def tls(self):
+        """On MySQL, whose first login with a password needs it."""
+        if self.is_mariadb:
+            yield
+            return
+        with self.globally(tls_version="TLSv1.3"):
+            self.sql("ALTER INSTANCE RELOAD TLS")
+            yield
+        self.sql("ALTER INSTANCE RELOAD TLS NO ROLLBACK ON ERROR")
+
     def create(self, table, whole_old_rows=False):
-        self.sql(f"CREATE TABLE {table} (id int PRIMARY KEY, n int, body longtext)")
+        self.sql(f"CREATE TABLE `{table}` (id int PRIMARY KEY, n int, body longtext)")
 
     def insert(self, table, keys, n=0, body="text"):
         keys = ",".join(str(int(key)) for key in keys)
         numbers = "JSON_TABLE(%s, '$[*]' COLUMNS (id int PATH '$')) numbers"
-        self.sql(f"INSERT INTO {table} SELECT id, %s, %s FROM {numbers}", [n, body, f"[{keys}]"])
+        self.sql(f"INSERT INTO `{table}` SELECT id, %s, %s FROM {numbers}", [n, body, f"[{keys}]"])
 
     def update(self, table, key, /, **values):
         assignments = ", ".join(f"{name} = %s" for name in values)
-        self.sql(f"UPDATE {table} SET {assignments} WHERE id = %s", [*values.values(), key])
+        self.sql(f"UPDATE `{table}` SET {assignments} WHERE id = %s", [*values.values(), key])
 
     def delete(self, table, key):
-        self.sql(f"DELETE FROM {table} WHERE id = %s", [key])
+        self.sql(f"DELETE FROM `{table}` WHERE id = %s", [key])
 
     def truncate(self, table):
-        self.sql(f"TRUNCATE {table}")
+        self.sql(f"TRUNCATE `{table}`")
 
     @contextmanager
     def transaction(self):
@@ -103,7 +114,7 @@ class MySQLDatabase(Database):
 
     def rows(self, table):
         with self.connection.cursor(DictCursor) as cursor:
-            cursor.execute(f"SELECT * FROM {table}")
+            cursor.execute(f"SELECT * FROM `{table}`")
             return {row["id"]: row for row in cursor}
 
     def restart_server(self):

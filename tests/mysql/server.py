@@ -43,6 +43,7 @@ class RunningServer:
             password=unquote(address.password or ""),
             database=database,
             autocommit=True,
+            ssl_disabled=not address.password,
             max_allowed_packet=1 << 30,
         )
 
@@ -130,7 +131,8 @@ class Throwaway(RunningServer):
 class MySQL(Throwaway):
     scheme = "mysql"
     _STORAGE = {"innodb_use_native_aio": 0, "innodb_redo_log_capacity": 32 << 20}
-    defaults = {"mysqlx": "OFF", "performance_schema": "OFF", **_STORAGE}
+    # TLS is off until a test asks for it, since an emulated handshake is slow.
+    defaults = {"mysqlx": "OFF", "performance_schema": "OFF", "tls_version": "", **_STORAGE}
 
     def program(self):
         return install.conda_programs(f"mysql-server={MYSQL_VERSION}", "mysqld") / "mysqld"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Final
 
@@ -13,7 +14,7 @@ from cdc_engine.sources.mysql import charsets, failures
 from cdc_engine.sources.mysql.charsets import Charsets
 from cdc_engine.sources.mysql.connection import Connection, quoted, text_literal
 from cdc_engine.sources.mysql.definitions import Definition, Schema, Spec
-from cdc_engine.sources.mysql.failures import Refused
+from cdc_engine.sources.mysql.failures import LockTimeout, Refused
 from cdc_engine.sources.mysql.rows import text_fields
 from cdc_engine.sources.mysql.server import Server
 from cdc_engine.sources.mysql.sql.statements import definition_from
@@ -100,10 +101,8 @@ class Catalog:
         namespaces = {name.namespace for name in captured} | {listing.home}
         tables = {name: Definition() for name in listing.tables if name.namespace in namespaces}
         for name in [name for name in tables if name not in captured][:_NEIGHBOURS]:
-            try:
+            with suppress(Refused, LockTimeout):
                 tables[name] = self.find(name) or Definition()
-            except (Refused, SourceUnavailable):
-                self._server.head()  # A locked or forbidden neighbour is no obstacle. An outage is.
         tables |= {name: self.definition(name) for name in captured}
         rows = self._query(
             "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"

@@ -68,11 +68,24 @@ def server_problems(server: Server, catalog: Catalog, capture: Capture) -> Itera
             "The server is a replica that does not log what it replicates. Restart it with "
             f"log_{'slave' if server.mariadb else 'replica'}_updates = ON, or read its primary."
         )
-    if 0 < (seconds := int(settings["binlog_expire_logs_seconds"])) < _SHORT_RETENTION_SECONDS:
-        logger.warning(
-            "The server keeps its binary log for only %d s. An engine that is stopped for longer "
-            "loses its position. Raise binlog_expire_logs_seconds.",
-            seconds,
+    for warning in _retention_advice(server):
+        logger.warning("%s", warning)
+
+
+def advice(server: Server) -> Iterator[str]:
+    yield from _retention_advice(server)
+    if not server.has_gtids:
+        yield "With gtid_mode off, the position is lost in a failover. Turn it on."
+    if server.settings.get("binlog_row_metadata") != "FULL":
+        yield "With binlog_row_metadata = FULL, no migration can stop the stream. Set it."
+
+
+def _retention_advice(server: Server) -> Iterator[str]:
+    seconds = int(server.settings.get("binlog_expire_logs_seconds", 0))
+    if 0 < seconds < _SHORT_RETENTION_SECONDS:
+        yield (
+            f"The server keeps its binary log for only {seconds} s. An engine that is stopped for "
+            "longer loses its position. Raise binlog_expire_logs_seconds."
         )
 
 

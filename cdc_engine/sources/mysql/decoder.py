@@ -127,12 +127,18 @@ class Decoder:
         if size != len(packet) - 1:
             raise ValueError("its length is wrong")
         if kind == protocol.HEARTBEAT:
-            return self._gap(logged_end) if self._group is None and self._stamp else None
+            names_file = packet[_BODY:].startswith(self.file.encode())
+            if self._checksums and not names_file and not _checksum_holds(packet):
+                raise self._unreadable("fails its checksum")
+            is_between = names_file and self._group is None and self._stamp != 0
+            return self._gap(logged_end) if is_between else None
         if kind == protocol.ROTATE:
             # The first one precedes the event that says whether there are checksums.
             body = packet[_BODY:-4] if _checksum_holds(packet) else packet[_BODY:]
             self.pos = struct.unpack_from("<Q", body)[0]
             self.file, self._stamp = body[8:].decode(), 0
+            if not self.file.rpartition(".")[2].isdecimal():
+                raise ValueError("it names no file of the log")
             return None
         if kind == protocol.FORMAT_DESCRIPTION:
             self._checksums = packet[-5] == 1

@@ -24,11 +24,12 @@ DENIED: Final = (1044, 1045, 1142, 1143, 1227)
 TABLE_CHANGED: Final = (1054, 1412)
 
 _DUMP_FAILED: Final = 1236
+_LOCK_TIMEOUT: Final = 1205
 _SAME_SERVER_ID: Final = 4052
 # Out of resources, shutting down, killed, timed out, deadlocked, or cut off.
 _PASSING: Final = {
     *(1021, 1037, 1040, 1041, 1043, 1047, 1053, 1080, 1135, 1152, 1158, 1159, 1160, 1161, 1180),
-    *(1184, 1203, 1205, 1213, 1226, 1317, 1927, 1969, 3024, 3032, 3169, 4031),
+    *(1184, 1203, 1213, 1226, 1317, 1927, 1969, 3024, 3032, 3169, 4031),
     *(2002, 2003, 2006, 2013, 2014, 2055),
 }
 _LOST: Final = re.compile(
@@ -55,6 +56,10 @@ class Refused(ConfigurationError):
         self.code = code
 
 
+class LockTimeout(SourceUnavailable):
+    """The connection is fine, but someone else holds or waits for a lock."""
+
+
 def from_server(code: int, message: str) -> CDCError:
     said = f"{message.rstrip('.')} (error {code})."
     if code == _SAME_SERVER_ID or (code == _DUMP_FAILED and "same server_" in message):
@@ -66,6 +71,8 @@ def from_server(code: int, message: str) -> CDCError:
         return PositionLost(f"The server no longer has the binary log that is needed: {said}")
     if code == _DUMP_FAILED and _UNREADABLE.search(message):
         return DecodeError(f"The server cannot send its binary log: {said} To go on, {START_OVER}.")
+    if code == _LOCK_TIMEOUT:
+        return LockTimeout(said)
     if code == _DUMP_FAILED or code in _PASSING:
         return SourceUnavailable(said)
     return Refused(said, code)

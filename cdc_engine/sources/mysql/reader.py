@@ -81,6 +81,12 @@ class MySQLReader(Reader):
     def read(self, timeout: float) -> Batch | None:
         return self._stream.read(timeout)
 
+    def keep_alive(self) -> None:
+        self._scanner.give_way()
+
+    def advice(self) -> list[str]:
+        return list(checks.advice(self._server))
+
     def mark(self) -> Json:
         gtids = self._server.logged_gtids()
         return Point(self._server.identity, self._server.head(), gtids).to_json()

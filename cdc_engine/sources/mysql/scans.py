@@ -1,8 +1,9 @@
-"""Reads tables page by page in key order. Between pages, no lock is held on them."""
+"""Reads tables page by page in key order. Between pages, a migration can get past."""
 
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -15,7 +16,7 @@ from cdc_engine.sources.mysql import failures, keys
 from cdc_engine.sources.mysql.catalog import Catalog
 from cdc_engine.sources.mysql.connection import Connection, quoted
 from cdc_engine.sources.mysql.definitions import Definition
-from cdc_engine.sources.mysql.failures import Refused
+from cdc_engine.sources.mysql.failures import LockTimeout, Refused
 from cdc_engine.sources.mysql.positions import Point, SnapshotCommit
 from cdc_engine.sources.mysql.rows import QueryLayout
 from cdc_engine.sources.mysql.server import Server
@@ -26,6 +27,7 @@ from cdc_engine.tables import TableName
 _FIRST_PAGE_ROWS: Final = 32
 _PAGE_GROWTH: Final = 32
 _CHUNKS_PER_PAGE: Final = 8
+_PROBE_SECONDS: Final = 0.25
 _ATTEMPTS: Final = 8
 _KEYS_PER_QUERY: Final = 500
 _TRANSACTIONAL: Final = re.compile(r"\n\) [^\n]*ENGINE=(InnoDB|ROCKSDB)", re.IGNORECASE)
@@ -62,15 +64,35 @@ class Scanner:
         # Both by whether they serve fresh scans.
         self._connections: dict[bool, Connection] = {}
         self._sessions: dict[bool, Session] = {}
+        self._streaming = False
+        self._probe_at = 0.0
 
     def close(self, fresh: bool) -> None:
         self._sessions.pop(fresh, None)
         if connection := self._connections.pop(fresh, None):
             connection.close()
 
+    def give_way(self) -> None:
+        """Ends the shared view if a migration waits for it, and with that the table's writers.
+
+        MariaDB keeps a transaction's table locks to its end, whatever is rolled back.
+        """
+        session = self._sessions.get(False)
+        if not (self._server.mariadb and session and session.sights) or self._streaming:
+            return
+        if time.monotonic() < self._probe_at:
+            return
+        self._probe_at = time.monotonic() + _PROBE_SECONDS
+        reads = " UNION ".join(f"(SELECT 1 FROM {quoted(t)} LIMIT 0)" for t in session.sights)
+        try:
+            self._server.control.query(f"SET STATEMENT lock_wait_timeout = 0 FOR {reads}")
+        except LockTimeout:
+            self.close(fresh=False)
+
     def scan(self, scan: Scan) -> Generator[Chunk, None, None]:
         cursor, limit, failed = scan.after, _FIRST_PAGE_ROWS, 0
         while limit:
+            self.give_way()
             try:
                 sight = self._sight(scan, settle=not scan.fresh and failed < _ATTEMPTS // 2)
                 if not sight.definition.key:
@@ -187,12 +209,15 @@ class Scanner:
     def _whole(self, scan: Scan, sight: Sight) -> Iterator[Chunk]:
         """With no key there are no pages, so one query streams the table."""
         view = self._sessions[scan.fresh].view
+        self._streaming = True
         try:
             packets = view.connection.rows(self._query(scan, sight.definition, None))
             yield from self._chunks(scan, sight, packets)
         except GeneratorExit:
             self.close(scan.fresh)
             raise
+        finally:
+            self._streaming = False
         view.release()
 
     def _chunks(self, scan: Scan, sight: Sight, packets: Iterable[bytes]) -> Iterator[Chunk]:

@@ -60,7 +60,7 @@ class Stream:
         self._prepared: dict[bytes, Spool | None] = {}
         self._receive_failure: CDCError | None = None
         self._failure: CDCError | None = None
-        self._announced = start.point
+        self._announced = self._tracked = start.point
         self._mid_transaction = False
 
     def close(self) -> None:
@@ -72,9 +72,12 @@ class Stream:
         self._dump.decoder.want(self._tracker.captures)
         if changed:  # They were held with the rows of other tables.
             self._prepared.clear()
-        point = self._point
-        if point.exact and self._server.head() < point.place:
-            raise PositionLost(f"The binary log was reset while it was read at {point.place}.")
+        # After a reset, MariaDB goes on sending heartbeats from the file that it has deleted.
+        point, still = self._point, self._point == self._tracked
+        self._tracked = point
+        head = self._server.head() if point.exact else point.place
+        if head < point.place or (head > point.place and still and self._dump.idle):
+            starts.verified(self._server, point)
 
     def has_passed(self, mark: Point) -> bool:
         point = self._point

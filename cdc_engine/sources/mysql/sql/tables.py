@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Final
 
+from cdc_engine.sources.mysql.charsets import UTF8
 from cdc_engine.sources.mysql.definitions import BLOBS, PRIMARY, TEXTS, Definition, Key, Spec
 from cdc_engine.sources.mysql.sql import elements
 from cdc_engine.sources.mysql.sql.elements import Declared, Elements
@@ -22,6 +23,7 @@ _ENDS_CLAUSES: Final = (
     *(f"{verb} PARTITION" for verb in ("ADD", "REORGANIZE", "REBUILD", "COALESCE")),
     *(f"{verb} PARTITION" for verb in ("ANALYZE", "CHECK", "OPTIMIZE", "REPAIR")),
 )
+_NOT_ASCII: Final = ("ucs2", "utf16", "utf16le", "utf32")
 _NO_LOSS_IN_CATALOG: Final = ("latin1", "ascii", "utf8mb3", "ucs2")
 
 
@@ -134,7 +136,7 @@ class Alteration:
         try:
             if self.unsure or not table.sure:
                 raise Unsure("the starting point is not known")
-            columns, successors = self._columns(table, charset)
+            columns, successors = self._columns(table, charset, dialect)
             keys = self._keys(table, columns, successors, dialect)
         except Unsure:
             return table._replace(sure=False)
@@ -144,7 +146,9 @@ class Alteration:
         ]
         return table._replace(columns=tuple(columns), keys=keys, charset=charset)
 
-    def _columns(self, table: Definition, charset: str) -> tuple[list[Spec], dict[str, str]]:
+    def _columns(
+        self, table: Definition, charset: str, dialect: Dialect
+    ) -> tuple[list[Spec], dict[str, str]]:
         """The new columns, and the new name of each old one that stays."""
         old = {spec.name.lower(): spec for spec in table.columns}
         if any(name not in old and not optional for name, optional in self.dropped.items()):
@@ -158,7 +162,7 @@ class Alteration:
         kept = {}
         for name, spec in old.items():
             if self.converts and spec.charset:
-                spec = elements.with_charset(spec, charset)
+                spec = _converted(spec, charset, dialect)
             if name not in self.dropped:
                 kept[name] = replaced.get(name) or spec._replace(
                     name=self.renamed.get(name, spec.name)
@@ -194,10 +198,21 @@ class Alteration:
             spelled = tuple(names[part.lower()] for part in key.columns)
             numbered = (spelled[0] + (f"_{n}" if n > 1 else "") for n in count(1))
             name = key.name or next(name for name in numbered if name.lower() not in keys)
-            too_long = key.whole and any(specs[p.lower()].type in TEXTS + BLOBS for p in spelled)
+            types = {specs[part.lower()].type for part in spelled if part}
+            too_long = key.whole and not types.isdisjoint((*TEXTS, *BLOBS, "json"))
             hashed = dialect.mariadb and (key.hashed or too_long)
-            keys.setdefault(name.lower(), Key(name, spelled, key.whole, hashed))
+            whole = key.whole and "point" not in types  # It gets a prefix without asking.
+            keys.setdefault(name.lower(), Key(name, spelled, whole, hashed))
         return tuple(keys.values())
+
+
+def _converted(spec: Spec, charset: str, dialect: Dialect) -> Spec:
+    if dialect.mariadb and spec.labels:  # It keeps their bytes, which may then mean other text.
+        both = {spec.charset, charset}
+        plain = "".join(spec.labels).isascii() and both.isdisjoint(_NOT_ASCII)
+        same = plain or both <= set(UTF8) or len(both) == 1
+        spec = spec._replace(labels_in_doubt=spec.labels_in_doubt or not same)
+    return elements.with_charset(spec, charset)
 
 
 def _applies(edit: Edit, old: dict[str, Spec]) -> bool:
