@@ -94,6 +94,21 @@ def test_an_event_over_16_mb_is_joined_and_its_position_outlives_the_image_optio
         assert [event.id for event in stream.items()] == [small.id]
 
 
+def test_changes_around_a_large_one_come_once_even_within_its_transaction(db):
+    db.create("orders", whole_old_rows=True)
+    db.insert("orders", [0])
+    with reading(db.url) as stream:
+        with db.transaction():
+            db.insert("orders", range(1, 300))
+            db.update("orders", 0, body="b" * 9 * MB)
+            db.insert("orders", [300])
+        events = stream.items()
+
+    assert [event.key["_id"] for event in events] == [*range(1, 300), 0, 300]
+    assert len({event.commit for event in events}) == 1
+    assert rebuild(events, "_id") == db.rows("orders")
+
+
 def test_a_transaction_is_one_commit_over_many_batches_and_ends_on_an_idle_server(db):
     db.create("orders")
     with reading(db.url) as stream:

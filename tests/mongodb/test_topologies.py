@@ -169,6 +169,21 @@ def test_a_transaction_across_shards_is_whole_and_resumes_behind_any_change(db):
             assert [event.id for event in stream.items()] == expected
 
 
+def test_a_large_event_passes_the_router_and_pages_use_the_index(db):
+    orders, big = db["orders"], "x" * (9 << 20)
+    orders.insert_many(order(key, region) for key in range(500) for region in ("eu", "us"))
+    with reading(db.url) as stream:
+        cursor = next(stream.scan("orders")).cursor_after(50)
+        behind = {"$and": scans._behind(cursor, ("at.region", "_id"))}
+        query = {"find": "orders", "filter": behind, "sort": {"_id": 1}, "limit": 10}
+        plan = db.database.command("explain", query, verbosity="executionStats")
+        assert plan["executionStats"]["totalKeysExamined"] < 30
+
+        db.database.command("collMod", "orders", changeStreamPreAndPostImages={"enabled": True})
+        orders.update_one({"_id": 1, "at.region": "us"}, {"$set": {"body": big}})
+        assert [event.after for event in stream.items()] == [order(1, "us", body=big)]
+
+
 def test_migrations_are_silent_and_a_drop_does_not_end_the_stream(db, cluster):
     db["orders"].insert_many(order(key, "eu") for key in range(5))
     engine, events = collecting(db.url, tables=["orders"])

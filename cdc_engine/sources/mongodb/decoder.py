@@ -20,14 +20,13 @@ from cdc_engine.sources.mongodb import rows
 from cdc_engine.sources.mongodb.commits import StreamCommit
 from cdc_engine.sources.mongodb.positions import ITEMS_PER_CHANGE, read_token
 from cdc_engine.sources.mongodb.rows import Document
-from cdc_engine.tables import Table, TableName
+from cdc_engine.tables import OWN_NAMESPACE, Table, TableName
 
 _CREATE: Final = Op.CREATE
 _UPDATE: Final = Op.UPDATE
 _DELETE: Final = Op.DELETE
 _OPS: Final = {"insert": _CREATE, "update": _UPDATE, "replace": _UPDATE, "delete": _DELETE}
 _NOTICES: Final = ("drop", "rename", "dropDatabase", "invalidate")
-OPERATIONS: Final = (*_OPS, *_NOTICES)
 _CACHED_TABLES: Final = 10_000
 _INTERNAL: Final = re.compile(
     r"system\.|tmp\.agg_out\.|tmp\w{5}\.(renameCollection|convertToCapped)"
@@ -181,6 +180,8 @@ class Decoder:
     ) -> None:
         if kind in ("dropDatabase", "invalidate"):
             name = TableName(change["ns"]["db"], "") if "ns" in change else self._watched
+            if name.namespace == OWN_NAMESPACE:
+                return
             commit = self._commit_for(change, None)
             # An invalidate has the time and the index of its cause, so it follows that one's items.
             ordinal += ITEMS_PER_CHANGE - 1 if kind == "invalidate" else 0

@@ -7,15 +7,16 @@ from concurrent.futures import Future, wait
 from time import monotonic
 from typing import Any, Final, NamedTuple
 
-from cdc_engine.errors import SourceUnavailable
+from cdc_engine.errors import CDCError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Selection
 from cdc_engine.sources.base import BATCH_BYTES, Batch, Item
 from cdc_engine.sources.mongodb import rows
-from cdc_engine.sources.mongodb.decoder import OPERATIONS, Decoder
+from cdc_engine.sources.mongodb.decoder import Decoder
 from cdc_engine.sources.mongodb.deployment import Deployment
 from cdc_engine.sources.mongodb.lookups import Lookups
 from cdc_engine.sources.mongodb.transport import (
+    TOO_LARGE,
     Link,
     code_of,
     documents_of,
@@ -56,6 +57,7 @@ class Stream:
         self._items: list[Item] = []
         self._count = _FIRST_COUNT
         self._ended = False
+        self._splitting = False
         self._hurry_until = 0.0
         self._returned = decoder.position
         self._followed: tuple[Watch, Selection] | None = None
@@ -89,8 +91,8 @@ class Stream:
         self._start = self._passed = self._decoder.time
         self._committed = self._deployment.committed_time()
         self._answered = self._ended = False
-        stages = [{"$match": {"operationType": {"$in": OPERATIONS}} | watch.filter()}]
-        if self._deployment.splits_events:
+        stages = watch.stages()
+        if self._splitting:
             stages.append({"$changeStreamSplitLargeEvent": {}})
         self._cursor = self._link.call(
             lambda: Cursor(self._link, watch.scope, self._start, stages, **self._images)
@@ -130,9 +132,13 @@ class Stream:
         assert self._cursor is not None
         try:
             page: _Page = self._link.result(self._next)
-        except SourceUnavailable as error:
+        except CDCError as error:
+            code = code_of(error)
+            # Splitting slows the server by a tenth, so it starts with the first change to need it.
+            if code == TOO_LARGE and self._deployment.splits_events and not self._splitting:
+                self._splitting = True
             # The server drops a cursor that waits ten minutes for a slow handler or a snapshot.
-            if code_of(error) != _CURSOR_NOT_FOUND or not self._answered:
+            elif code != _CURSOR_NOT_FOUND or not self._answered:
                 raise
             self._ended = True
             return

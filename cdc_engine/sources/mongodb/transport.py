@@ -39,7 +39,7 @@ _STREAM_FATAL: Final = 280
 _HISTORY_LOST: Final = 286
 _ATLAS_REFUSAL: Final = 8000
 _AUTHENTICATION_FAILED: Final = 18
-_TOO_LARGE: Final = 10334
+TOO_LARGE: Final = 10334
 # Elections, shutdowns, lost cursors, timeouts and stale routing.
 _PASSING: Final = frozenset(
     {6, 7, 24, 43, 46, 50, 63, 64, 70, 89, 91, 94, 112, 133, 134, 136, 150, 175, 189, 202, 211, 234}
@@ -97,7 +97,7 @@ class Address:
             return PositionLost("MongoDB's oplog no longer reaches back to the position.")
         if code == _STREAM_FATAL:
             return PositionLost(f"MongoDB cannot continue the change stream: {text}.")
-        if code == _TOO_LARGE:
+        if code == TOO_LARGE:
             return DecodeError(
                 f"A change is too large for MongoDB to send ({text}). Servers from 6.0.9 on split "
                 "large changes. Otherwise pass pre_images=False and post_images=False."

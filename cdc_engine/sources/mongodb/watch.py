@@ -48,7 +48,14 @@ class Watch:
         databases = {database for database, _ in (*self.names, *self.prefixes)}
         return TableName((databases.pop() or "") if len(databases) == 1 else "", "")
 
-    def filter(self) -> dict[str, Any]:
+    def stages(self) -> list[dict[str, Any]]:
+        """No filter where the scope says it all: one costs the server a fifth of its speed."""
+        scope = self.scope
+        if scope.name or (scope.namespace or None, "") in self.prefixes:
+            return []
+        return [{"$match": self._filter()}]
+
+    def _filter(self) -> dict[str, Any]:
         by_database: dict[str | None, list[Any]] = {}
         for database, name in sorted(self.names):
             by_database.setdefault(database, []).append(name)
