@@ -4,27 +4,41 @@ from __future__ import annotations
 
 import argparse
 import signal
-import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from cdc_engine.errors import CDCError
+from cdc_engine import urls
+from cdc_engine.cli import replicate
+from cdc_engine.cli.commands import add_engine_commands, execute
 from cdc_engine.version import __version__
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Its messages quote the arguments, and one of them may be a URL."""
+        super().error(urls.redact(message))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("cdc-engine", description="Embedded change data capture.")
+    parser = _Parser("cdc-engine", description="Embedded change data capture.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="show changes streaming from a throwaway PostgreSQL")
-    parser.parse_args(arguments)
+    add_engine_commands(commands)
+    replicate.add_parser(commands)
+    demo = commands.add_parser("demo", help="show changes streaming from a throwaway PostgreSQL")
+    demo.set_defaults(run=_demo)
+    parsed, rest = parser.parse_known_args(arguments)
+    # argparse takes no more positional arguments once an option has come between them.
+    if rest and (not hasattr(parsed, "words") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        parsed.words = [*parsed.words, *rest]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up then too.
+    return execute(parsed)
+
+
+def _demo(arguments: argparse.Namespace) -> int:
     from cdc_engine.cli.demo import demo
 
-    try:
-        demo()
-    except CDCError as error:
-        print(f"cdc-engine: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    demo()
     return 0

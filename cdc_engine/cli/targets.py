@@ -1,0 +1,105 @@
+"""From a command's TARGET to an engine."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from argparse import Namespace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Final
+
+from cdc_engine.engine import Engine
+from cdc_engine.errors import CDCError, ConfigurationError
+from cdc_engine.sources import source_from_url
+
+URL_VARIABLES: Final = ("CDC_ENGINE_URL", "DATABASE_URL")
+_REFERENCE: Final = re.compile(r"[^:@=]+:[A-Za-z_][\w.]*|[^:@=]+\.py")
+_DEBEZIUM_FILE: Final = re.compile(r"(?!.*://).*\.(json|properties)")
+_OWN_FILES: Final = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    *map(sysconfig.get_path, ("stdlib", "purelib")),
+    "<",
+)
+
+
+class Target:
+    """An engine that a command names, and the tables named after it."""
+
+    def __init__(self, arguments: Namespace, default_name: str | None = None) -> None:
+        self.tables: list[str] = list(arguments.words)
+        self.is_url = False
+        self.is_code = bool(arguments.project_engine)
+        if arguments.project_engine:
+            self.engine: Engine = arguments.project_engine()
+            return
+        target = self.tables.pop(0) if self.tables and _is_target(self.tables[0]) else None
+        if any(map(_is_target, self.tables)) or (self.tables and not arguments.takes_tables):
+            raise ConfigurationError(
+                "Name one TARGET, before any table: a URL, module:engine or a Debezium file."
+            )
+        self.tables = [name for word in self.tables for name in word.split(",") if name]
+        if target and _DEBEZIUM_FILE.fullmatch(target):
+            self.engine = Engine.from_debezium(target)
+        elif target and _REFERENCE.fullmatch(target):
+            self.engine, self.is_code = load(target, "engine"), True
+            if not isinstance(self.engine, Engine):
+                raise ConfigurationError(f"{target} is a {type(self.engine).__name__}, no Engine.")
+        else:
+            self.is_url = True
+            self.engine = self._at(target or _url_from_environment(), arguments, default_name)
+        if not self.is_url and (arguments.name or arguments.offsets):
+            raise ConfigurationError(f"{target} has its own name and offsets. Drop those options.")
+
+    def refuse_tables_unless_url(self) -> None:
+        if self.tables and not self.is_url:
+            raise ConfigurationError("That engine has its own tables. Name none here.")
+
+    def _at(self, url: str, arguments: Namespace, default_name: str | None) -> Engine:
+        source = source_from_url(url)
+        if not (name := arguments.name or default_name):
+            raise ConfigurationError("Say which engine is meant, with --name.")
+        return Engine(source, name=name, tables=self.tables or None, offsets=arguments.offsets)
+
+
+def load(reference: str, default_attribute: str) -> Any:
+    """What `package.module:attribute` or `path/file.py:attribute` names."""
+    module, _, attribute = reference.partition(":")
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        if not Path(module).is_file():
+            raise ConfigurationError(f"There is no file {module}.")
+        folder, module = Path(module).absolute().parent, Path(module).stem
+    sys.path[:0] = [str(folder), os.getcwd()]
+    try:
+        found = import_module(module)
+        for name in (attribute or default_attribute).split("."):
+            found = getattr(found, name)
+    except CDCError:
+        raise
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}{whereabouts(error)}"
+        raise ConfigurationError(f"Cannot load {reference}: {problem}") from error
+    return found
+
+
+def whereabouts(error: BaseException) -> str:
+    """The last line of the user's own code in the traceback."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_OWN_FILES)]
+    return f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+
+
+def _is_target(word: str) -> bool:
+    """Also a mistyped URL, so that its password is never echoed as the name of a table."""
+    return word.endswith((".py", ".json", ".properties")) or any(sign in word for sign in ":/@=")
+
+
+def _url_from_environment() -> str:
+    for variable in URL_VARIABLES:
+        if url := os.environ.get(variable):
+            return url
+    raise ConfigurationError(f"Pass a database URL or module:engine, or set {URL_VARIABLES[0]}.")

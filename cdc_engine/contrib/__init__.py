@@ -1,0 +1,1 @@
+"""Glue for frameworks and monitoring. Each module needs the extra of its name."""
