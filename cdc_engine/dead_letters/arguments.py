@@ -109,7 +109,6 @@ def _event(event: ChangeEvent, shared: _Shared) -> dict[str, Any]:
         "update_description": event.update_description,
         "refetched": list(event.refetched),
         "transaction": event.transaction,
-        "transformed": event.transformed,
         "topic": event.topic,
         "source": vars(event.source),
         "commit": _commit(event.commit),
@@ -157,8 +156,9 @@ class _Builder:
             recorded["size"],
         )
         event.detail = {**recorded, "schemas": self._shared[recorded["schemas"]]}
+        event.transformed = True  # Sinks then go by the rows, and not by the source's `detail`.
         event.refetched = tuple(recorded["refetched"])
-        for name in ("exact_before", "exact_after", "transaction", "transformed", "topic"):
+        for name in ("exact_before", "exact_after", "transaction", "topic"):
             setattr(event, name, recorded[name])
         return event
 

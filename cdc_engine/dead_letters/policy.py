@@ -126,8 +126,7 @@ class DeadLetters:
     def _store_beside(self, offsets: OffsetStore) -> SharedStore:
         store = offsets if self.store is None else self.store
         # Two connections to one SQLite file would wait for each other.
-        same_file = type(store) is type(offsets) and isinstance(store, SqlStore)
-        if same_file and getattr(store, "path", 0) == getattr(offsets, "path", 1):
+        if (path := _sqlite_file(store)) and path == _sqlite_file(offsets):
             store = offsets
         return store if isinstance(store, SharedStore) else TwoMethods(store)
 
@@ -211,6 +210,10 @@ class _Replayer:
             admit = self._sql.admit
             self._sql.abandon()
             self._sql.admit = admit
+
+
+def _sqlite_file(store: OffsetStore) -> object:
+    return getattr(store, "path", None) if isinstance(store, SqlStore) else None
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> None:

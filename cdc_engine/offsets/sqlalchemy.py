@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Final
 
 from cdc_engine import urls
@@ -71,7 +72,7 @@ class SQLAlchemyStore(sqlite.LeaseBesideFile[sa.Connection]):
         # One MySQL server has one table for all its databases.
         self._scope = database.replace("/", "//") + "/" if self._dialect == "mysql" else ""
         if self._dialect == "sqlite":
-            self._keep_lease_beside(database.removeprefix("file:"))
+            self._use_file(Path(database.removeprefix("file:")))
         self._commits_lazily = False
         self._outer: sa.NestedTransaction | None = None
 
@@ -127,7 +128,7 @@ class SQLAlchemyStore(sqlite.LeaseBesideFile[sa.Connection]):
         return super().commit(key, expected, record)
 
     def _execute(self, connection: Any, query: str, values: Sequence[Any] = ()) -> Any:
-        if connection is self._shared:
+        if self._shared and connection is self._shared:
             return self._send(connection, query, values)
         try:
             return in_time(lambda: self._send(connection, query, values), connection.invalidate)
@@ -203,7 +204,7 @@ class SQLAlchemyStore(sqlite.LeaseBesideFile[sa.Connection]):
     def _explain(self, error: Exception) -> CDCError:
         error = getattr(error, "orig", None) or error
         if self._dialect == "sqlite" and not isinstance(error, TimeoutError):
-            return sqlite.explain(error, self, self._engine.url.database)
+            return sqlite.explain(error, self, self.path)
         said = f"{self!r}: {' '.join(str(error).split())}"
         for pattern, fix in _REFUSALS.items():
             if re.search(pattern, said, re.IGNORECASE):

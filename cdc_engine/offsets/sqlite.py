@@ -14,6 +14,8 @@ from cdc_engine.offsets.file import FileStore
 from cdc_engine.offsets.sql import Connection, SqlStore
 
 COLUMNS: Final = "name TEXT PRIMARY KEY, version TEXT NOT NULL, state BLOB NOT NULL"
+_HEADER_BYTES: Final = 100
+_USED: Final = "/used"  # Kept with the leases, under no engine's name.
 ENDED_BY_HANDLER: Final = (
     "A handler tried to commit, roll back or close store.connection(), as `with` on it does too. "
     "Leave that to the engine, which commits the writes together with the position."
@@ -26,19 +28,24 @@ class LeaseBesideFile(SqlStore[Connection]):
     So the records that must not wait for it, `NAME/lease` and `NAME/requests`, get another file.
     """
 
+    path: Path | None = None
     _beside: FileStore | None = None
 
     def read(self, key: str) -> Record | None:
-        return (self._store_for(key) or super()).read(key)
+        beside = self._store_for(key)
+        return beside.read(key) if beside else super().read(key)
 
     def swap(self, key: str, expected: str | None, record: Record) -> bool:
-        return (self._store_for(key) or super()).swap(key, expected, record)
+        beside = self._store_for(key)
+        return beside.swap(key, expected, record) if beside else super().swap(key, expected, record)
 
     def delete(self, key: str) -> None:
-        (self._store_for(key) or super()).delete(key)
+        beside = self._store_for(key)
+        return beside.delete(key) if beside else super().delete(key)
 
-    def _keep_lease_beside(self, path: str | Path) -> None:
-        self._beside = FileStore(f"{Path(path).resolve()}-lease")
+    def _use_file(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._beside = FileStore(f"{self.path}-lease")
 
     def _store_for(self, key: str) -> FileStore | None:
         return self._beside if key.count("/") == 1 else None
@@ -49,13 +56,13 @@ class SQLiteStore(LeaseBesideFile[sqlite3.Connection]):
 
     table = "cdc_engine_offsets"
     placeholder = "?"
+    path: Path
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         if str(path) in ("", ":memory:"):
             raise ConfigurationError("SQLiteStore needs a file. For tests, use MemoryStore().")
-        self.path = Path(path).expanduser().absolute()
-        self._keep_lease_beside(self.path)
+        self._use_file(Path(path).expanduser())
         self._engine_speaks = self._handler_meddled = False
 
     def __repr__(self) -> str:
@@ -68,12 +75,15 @@ class SQLiteStore(LeaseBesideFile[sqlite3.Connection]):
 
     def _connect(self, for_handlers: bool) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        was_used = self._refuse_emptied_file()
         connection = sqlite3.connect(
             self.path, STORE_TIMEOUT, isolation_level=None, check_same_thread=False
         )
         try:
             connection.execute("PRAGMA synchronous = EXTRA")
             connection.execute(f"CREATE TABLE IF NOT EXISTS {self.table} ({COLUMNS})")
+            if not was_used:
+                self.save(_USED, b"")
         except BaseException:
             connection.close()
             raise
@@ -81,6 +91,18 @@ class SQLiteStore(LeaseBesideFile[sqlite3.Connection]):
             self._handler_meddled = False
             connection.set_authorizer(self._authorize)
         return connection
+
+    def _refuse_emptied_file(self) -> bool:
+        """SQLite takes an empty file for a new one. Returns whether the file was used before."""
+        if not self.path.exists():
+            self.delete(_USED)
+        mark = self.read(_USED)
+        if mark and self.path.stat().st_size < _HEADER_BYTES and self.read(_USED) == mark:
+            raise OffsetStoreError(
+                f"{self.path} has been emptied. Restore it from a backup, or delete it and call "
+                "engine.drop() to start over."
+            )
+        return mark is not None
 
     def _begin(self, connection: sqlite3.Connection) -> None:
         # A transaction that begins by reading cannot wait for the write lock later.

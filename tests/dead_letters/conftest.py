@@ -1,0 +1,3 @@
+from tests.offsets.conftest import db
+
+__all__ = ["db"]
