@@ -1,6 +1,7 @@
 """Embedded change data capture: Debezium-format events from your database, in your process."""
 
 from cdc_engine.commits import Op, SourceInfo
+from cdc_engine.dead_letters import DeadLetters
 from cdc_engine.engine import Engine
 from cdc_engine.errors import (
     AlreadyRunning,
@@ -17,6 +18,7 @@ from cdc_engine.notices import Message, SchemaChange, SnapshotEvent, Transaction
 from cdc_engine.offsets import OffsetStore
 from cdc_engine.policies import retry
 from cdc_engine.runtime.status import Status
+from cdc_engine.typed import TypedEvent
 from cdc_engine.values import UNAVAILABLE, Interval
 from cdc_engine.version import __version__
 
@@ -26,6 +28,7 @@ __all__ = [
     "CDCError",
     "ChangeEvent",
     "ConfigurationError",
+    "DeadLetters",
     "DecodeError",
     "Engine",
     "HandlerError",
@@ -41,6 +44,7 @@ __all__ = [
     "SourceUnavailable",
     "Status",
     "Transaction",
+    "TypedEvent",
     "__version__",
     "retry",
 ]

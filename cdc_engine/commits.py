@@ -7,8 +7,9 @@ from enum import StrEnum
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from cdc_engine.debezium.envelope import Format, RowFormat
+from cdc_engine.debezium.envelope import RowFormat
 from cdc_engine.debezium.fields import Modes
+from cdc_engine.debezium.format import Format
 from cdc_engine.tables import Table
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Final, Self, get_args
+from typing import TYPE_CHECKING, Any, Final, Self, get_args
 
+from cdc_engine.dead_letters import DeadLetters
 from cdc_engine.errors import CDCError, ConfigurationError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.offsets import MemoryStore, OffsetStore, SharedStore, store_from_url
@@ -27,6 +28,9 @@ from cdc_engine.runtime.surroundings import STOP_TIMEOUT, Surroundings
 from cdc_engine.sources import source_from_url
 from cdc_engine.sources.base import Source
 
+if TYPE_CHECKING:
+    from sqlalchemy import Engine as SQLAlchemyEngine
+
 _LONGEST_NAME: Final = 200
 _MOST_WORKERS: Final = 10_000
 # After its checks, `start` waits this long for the engine to be ready, which it usually is by then.
@@ -42,7 +46,7 @@ class Engine(Registry):
         *,
         name: str | None = None,
         tables: Names | None = None,
-        offsets: str | OffsetStore | None = None,
+        offsets: str | OffsetStore | SQLAlchemyEngine | None = None,
         snapshot: SnapshotMode = "initial",
         transforms: Transform | Iterable[Transform] = (),
         on_error: ErrorPolicy | None = None,
@@ -81,6 +85,15 @@ class Engine(Registry):
         self._store = _shared(self._offsets, self._settings)
         self._runner: Runner | None = None
         self._starting = threading.Lock()
+
+    @staticmethod
+    def from_debezium(
+        config: Mapping[str, Any] | str | os.PathLike[str], **overrides: Any
+    ) -> Engine:
+        """From a connector's settings: a dict, a Kafka Connect JSON file or a properties file."""
+        from cdc_engine.debezium.config import engine_from
+
+        return engine_from(config, **overrides)
 
     def __repr__(self) -> str:
         return f"Engine({self._settings.source!r}, name={self.name!r})"
@@ -286,19 +299,29 @@ def _validate(settings: Settings, offsets: object) -> None:
         raise ConfigurationError(f"concurrency= must be a whole number from 1 to {_MOST_WORKERS}.")
     if settings.ephemeral and (offsets is not None or settings.start_at is not None):
         raise ConfigurationError("An ephemeral engine starts now: drop offsets= and start_at=.")
+    letters = DeadLetters.behind(settings.on_error)
+    if settings.ephemeral and letters and letters.store is None:
+        raise ConfigurationError(
+            "An ephemeral engine stores nothing. Give the letters a place, as in "
+            'DeadLetters("sqlite:///dead.db").'
+        )
     functions = [("on_error", settings.on_error), ("order_by", settings.order_by)]
     for option, given in [*functions, *(("transforms", each) for each in settings.transforms)]:
         if given is not None and (not callable(given) or inspect.iscoroutinefunction(given)):
             raise ConfigurationError(f"{option}= takes a plain function, not {given!r}.")
 
 
-def _store_for(offsets: object, settings: Settings) -> OffsetStore:
+def _store_for(offsets: Any, settings: Settings) -> OffsetStore:
     if offsets is None:
         return MemoryStore() if settings.ephemeral else settings.source.default_store()
     if isinstance(offsets, str | os.PathLike):
         return store_from_url(os.fspath(offsets))
     if isinstance(offsets, OffsetStore) and not isinstance(offsets, type):
         return offsets
+    if type(offsets).__module__.startswith("sqlalchemy."):
+        from cdc_engine.offsets.sqlalchemy import SQLAlchemyStore
+
+        return SQLAlchemyStore(offsets)
     raise ConfigurationError("offsets= takes a URL, or an object with load() and save().")
 
 

@@ -8,8 +8,8 @@ from typing import Any, Final
 import orjson
 
 from cdc_engine.commits import Commit, Op, SourceInfo
-from cdc_engine.debezium.envelope import Format
 from cdc_engine.debezium.fields import modes_of
+from cdc_engine.debezium.format import Format
 from cdc_engine.tables import Table
 
 Row = dict[str, Any]
@@ -123,7 +123,7 @@ class ChangeEvent:
             setattr(twin, name, Op(value) if name == "op" else value)
         return twin
 
-    def to_dict(self, *, schema: bool = False, **modes: str) -> dict[str, Any]:
+    def to_dict(self, *, schema: bool = False, **modes: str) -> Any:
         """Debezium's envelope. `modes` are `decimal=`, `time=` and `binary=`."""
         return self._format(modes).value(self, schema)
 
@@ -140,7 +140,11 @@ class ChangeEvent:
         formats = self.shape.formats
         found = formats.get(modes)
         if found is None:
-            found = formats[modes] = self.commit.format_for(self.shape, modes)
+            make, shape = self.shape.make_format, self.shape
+            found = (
+                make(self.commit, shape, modes) if make else self.commit.format_for(shape, modes)
+            )
+            formats[modes] = found
         return found
 
     def __copy__(self) -> ChangeEvent:

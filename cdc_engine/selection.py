@@ -24,6 +24,13 @@ class Listing:
     """The namespace that wins where a bare name is in several."""
 
 
+class Narrowed(str):
+    """A glob that matches only the tables that it `admits`. Its `repr` must show its rules."""
+
+    def admits(self, table: TableName) -> bool:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Selection:
     """Names resolved once, and globs that also match tables created later."""
@@ -37,7 +44,11 @@ class Selection:
         names: set[TableName] = set()
         globs: list[str] = []
         for pattern in patterns:
-            if name := _find(pattern, listing):
+            if isinstance(pattern, Narrowed):
+                if not cls(frozenset(), (pattern,), listing.home).among(listing):
+                    raise ConfigurationError(f"No table matches {pattern!r}.")
+                globs.append(pattern)
+            elif name := _find(pattern, listing):
                 names.add(name)
             elif any(char in pattern for char in "*?["):
                 glob = cls(frozenset(), (_unquoted(pattern),), listing.home)
@@ -56,6 +67,7 @@ class Selection:
             ("." in glob and fnmatchcase(str(table), glob))
             or (at_home and fnmatchcase(table.name, glob))
             for glob in self.globs
+            if not isinstance(glob, Narrowed) or glob.admits(table)
         )
 
     def among(self, listing: Listing) -> list[TableName]:

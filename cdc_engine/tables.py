@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from cdc_engine.debezium.envelope import Format
+    from cdc_engine.commits import Commit
     from cdc_engine.debezium.fields import Modes, WireType
+    from cdc_engine.debezium.format import Format
 
 # The schema or database of the default offset store. It is never captured.
 OWN_NAMESPACE = "cdc_engine"
@@ -44,3 +45,5 @@ class Table:
     old_rows_fix: str | None = None
     """What makes the server send whole old rows, or None if updates already tell what changed."""
     formats: dict[Modes, Format] = field(default_factory=dict, repr=False)
+    make_format: Callable[[Commit, Table, Modes], Format] | None = field(default=None, repr=False)
+    """Set by transforms that change the JSON forms: stands in for `Commit.format_for`."""

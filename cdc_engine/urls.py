@@ -29,21 +29,25 @@ def normalize(url: str) -> tuple[str, str]:
 def redact(url: str) -> str:
     """Hide passwords, also ones whose special characters were not escaped."""
     scheme, separator, rest = url.partition("://")
-    rest = _SECRET_OPTION.sub(r"\1***", rest)
-    login, at, address = rest.rpartition("@")
-    if at and ":" in login:
-        rest = f"{login.partition(':')[0]}:***@{address}"
-    return scheme + separator + rest
+    login, at, address = _split_login(rest)
+    user, colon, _ = login.partition(":")
+    address = _SECRET_OPTION.sub(r"\1***", address)
+    return scheme + separator + user + (colon and ":***") + at + address
 
 
 def escape_password(url: str) -> str:
     """Percent-encode what a typed password holds that would otherwise end it early."""
     scheme, separator, rest = url.partition("://")
+    login, at, address = _split_login(rest)
+    login = re.sub(r"[@/?#\[\] ]|%(?![0-9a-fA-F]{2})", lambda m: f"%{ord(m[0]):02X}", login)
+    user, colon, password = login.partition(":")
+    login = user + colon + password.replace(":", "%3A")
+    return scheme + separator + login + at + address
+
+
+def _split_login(rest: str) -> tuple[str, str, str]:
     # An "@" in an option's value, as in "/db?user=me@example", ends no password.
     options = re.search(r"(?:^|@)[^@/?:]*(?::\d+)?(?:/[^@?]*)?(\?\w+=)", rest)
     cut = options.start(1) if options else len(rest)
     login, at, address = rest[:cut].rpartition("@")
-    login = re.sub(r"[@/?#\[\] ]|%(?![0-9a-fA-F]{2})", lambda m: f"%{ord(m[0]):02X}", login)
-    user, colon, password = login.partition(":")
-    login = user + colon + password.replace(":", "%3A")
-    return scheme + separator + login + at + address + rest[cut:]
+    return login, at, address + rest[cut:]

@@ -76,20 +76,22 @@ class Schemas:
         self._source = member("source", source, False)
         self._envelopes: dict[tuple[Any, ...], Schema] = {}
 
-    def key(self, key: dict[str, Any]) -> Schema:
-        return struct(f"{self._prefix}.Key", self._members([key]))
+    def key(self, key: dict[str, Any], foreign: list[str]) -> Schema:
+        return struct(f"{self._prefix}.Key", self._members([key], foreign))
 
-    def envelope(self, before: dict[str, Any] | None, after: dict[str, Any] | None) -> Schema:
+    def envelope(
+        self, before: dict[str, Any] | None, after: dict[str, Any] | None, foreign: list[str]
+    ) -> Schema:
         rows = [row for row in (after, before) if row is not None]
-        signature = tuple([(*row, *map(type, row.values())) for row in rows])
+        signature = (*[(*row, *map(type, row.values())) for row in rows], *foreign)
         if signature not in self._envelopes:
             if len(self._envelopes) >= _CACHE_LIMIT:
                 self._envelopes.clear()
-            self._envelopes[signature] = self._envelope(rows)
+            self._envelopes[signature] = self._envelope(self._members(rows, foreign))
         return self._envelopes[signature]
 
-    def _envelope(self, rows: list[dict[str, Any]]) -> Schema:
-        row = {"type": "struct", "fields": self._members(rows), "name": f"{self._prefix}.Value"}
+    def _envelope(self, members: list[Schema]) -> Schema:
+        row = {"type": "struct", "fields": members, "name": f"{self._prefix}.Value"}
         fields = [
             member("before", row),
             member("after", row),
@@ -100,14 +102,14 @@ class Schemas:
         ]
         return {**struct(f"{self._prefix}.Envelope", fields), "version": 2}
 
-    def _members(self, rows: list[dict[str, Any]]) -> list[Schema]:
+    def _members(self, rows: list[dict[str, Any]], foreign: list[str]) -> list[Schema]:
         names = dict.fromkeys(name for row in rows for name in row) or self._fields
-        return [self._member(name, [row.get(name) for row in rows]) for name in names]
+        return [self._member(n, [row.get(n) for row in rows], n in foreign) for n in names]
 
-    def _member(self, name: str, values: list[Any]) -> Schema:
+    def _member(self, name: str, values: list[Any], foreign: bool) -> Schema:
         present = [value for value in values if value is not None]
         optional = name not in self._required or len(present) < len(values)
-        if field := self._fields.get(name):
+        if not foreign and (field := self._fields.get(name)):
             expected = _PYTHON_TYPES.get(field.schema["type"], (int,))
             if all(type(value) in expected for value in present):
                 return member(name, field.schema, optional)

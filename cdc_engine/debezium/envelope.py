@@ -13,6 +13,7 @@ import orjson
 
 from cdc_engine.debezium import connect
 from cdc_engine.debezium.fields import Field, Modes, Schema, base64
+from cdc_engine.debezium.format import Format as Format
 from cdc_engine.tables import Table
 from cdc_engine.values import UNAVAILABLE, dump_json
 
@@ -24,16 +25,8 @@ _NOT_OF_ITS_KIND: Final = (TypeError, ValueError, AttributeError, ArithmeticErro
 _JSON_SCALARS: Final = (str, int, bool, type(None))
 
 
-class Format:
-    def value(self, event: ChangeEvent, schema: bool) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def key(self, event: ChangeEvent, schema: bool) -> dict[str, Any] | None:
-        raise NotImplementedError
-
-
-class RowFormat(Format):
-    """The relational envelope."""
+class RowFormat:
+    """The relational `Format`."""
 
     def __init__(self, table: Table, modes: Modes, source_schema: Schema) -> None:
         self._fields = {column.name: column.wire(modes) for column in table.columns}
@@ -44,8 +37,11 @@ class RowFormat(Format):
         self._schemas = connect.Schemas(table, self._fields, source_schema)
 
     def value(self, event: ChangeEvent, schema: bool) -> dict[str, Any]:
-        before = None if event.before is None else self._row(event.before, event.exact_before)
-        after = None if event.after is None else self._row(event.after, event.exact_after)
+        foreign: list[str] = []
+        before = (
+            None if event.before is None else self._row(event.before, event.exact_before, foreign)
+        )
+        after = None if event.after is None else self._row(event.after, event.exact_after, foreign)
         if before is not None and self._only_keys_of_old_rows:
             before = {name: None for name in self._fields if name not in self._key} | before
             before = {name: before[name] for name in self._fields if name in before} | before
@@ -62,16 +58,24 @@ class RowFormat(Format):
         }
         if not schema:
             return payload
-        return {"schema": self._schemas.envelope(before, after), "payload": payload}
+        return {"schema": self._schemas.envelope(before, after, foreign), "payload": payload}
 
     def key(self, event: ChangeEvent, schema: bool) -> dict[str, Any] | None:
         key = event.key
         if not key:
             return None
-        payload = self._row(key, event.exact_after if event.after else event.exact_before)
-        return {"schema": self._schemas.key(payload), "payload": payload} if schema else payload
+        foreign: list[str] = []
+        payload = self._row(key, event.exact_after if event.after else event.exact_before, foreign)
+        return (
+            {"schema": self._schemas.key(payload, foreign), "payload": payload}
+            if schema
+            else payload
+        )
 
-    def _row(self, row: dict[str, Any], texts: dict[str, bytes] | None) -> dict[str, Any]:
+    def _row(
+        self, row: dict[str, Any], texts: dict[str, bytes] | None, foreign: list[str]
+    ) -> dict[str, Any]:
+        """Adds to `foreign` the columns whose value is not of their kind."""
         encoded: dict[str, Any] = {}
         for name, value in row.items():
             try:
@@ -85,6 +89,7 @@ class RowFormat(Format):
                 elif type(value) not in _JSON_SCALARS:
                     value = as_it_is(value)
             except _NOT_OF_ITS_KIND:
+                foreign.append(name)
                 value = as_it_is(value)
             encoded[name] = value
         return encoded

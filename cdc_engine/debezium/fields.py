@@ -136,6 +136,12 @@ def _unscaled(value: Decimal, scale: int) -> str:
     return b64encode(number.to_bytes(length, "big", signed=True)).decode()
 
 
+def _decimal_text(value: Decimal) -> str:
+    if value.is_infinite():
+        return "POSITIVE_INFINITY" if value > 0 else "NEGATIVE_INFINITY"
+    return format(value, "f").upper()
+
+
 def _variable_scale(value: Decimal) -> dict[str, Any]:
     scale = -int(value.as_tuple().exponent)
     return {"scale": scale, "value": _unscaled(value, scale)}
@@ -155,7 +161,7 @@ def decimal(precision: int | None, scale: int | None) -> WireType:
         if modes.decimal == "double":
             return Field({"type": "double"}, lambda value: _float(float(value)))
         if modes.decimal == "string":
-            return Field({"type": "string"}, lambda value: format(value, "f"))
+            return Field({"type": "string"}, _decimal_text)
         if scale is None:
             return Field(_VARIABLE_SCALE, _variable_scale)
         parameters = {"scale": scale}

@@ -56,7 +56,14 @@ def _day_micros(value: Any) -> int:
     return int(((value.hour * 60 + value.minute) * 60 + value.second) * 10**6 + value.microsecond)
 
 
+def _iso_year(year: int) -> str:
+    return format(year, "04" if 0 <= year <= 9999 else "+05")
+
+
 def _iso(value: Any) -> str:
+    if isinstance(value, str):
+        year, day, clock = _far_parts(value)
+        return f"{_iso_year(year)}-{day}" + (f"T{clock}Z" if ":" in value else "Z")
     text: str = value.isoformat()
     return (text.rstrip("0") if "." in text else text) + "Z"
 
@@ -71,7 +78,9 @@ def _counted(kind: str, unit: str, micros: Callable[[Any], int]) -> Field:
 
     def encode(value: Any) -> int:
         if isinstance(value, str) and value in _INFINITE_TIMESTAMPS:
-            return _INFINITE_TIMESTAMPS[value]
+            return max(
+                -(2**63), min(2**63 - 1, _INFINITE_TIMESTAMPS[value] * numerator // denominator)
+            )
         count = micros(value) * numerator // denominator
         if count.bit_length() > 63:
             raise OverflowError("beyond int64")
@@ -116,7 +125,7 @@ def zoned_timestamp(digits: int) -> WireType:
         if isinstance(value, str):
             year, day, clock = _far_parts(value)
             twin = encode(datetime.fromisoformat(f"2000-{day} {clock}+00"))
-            return format(year, "04" if 0 <= year <= 9999 else "+05") + twin[4:]
+            return _iso_year(year) + twin[4:]
         text: str = value.astimezone(UTC).isoformat("T", "microseconds")
         return text[:end] + "Z"
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cdc_engine.offsets.mongodb import MongoDBStore
     from cdc_engine.offsets.mysql import MySQLStore
     from cdc_engine.offsets.postgres import PostgresStore
+    from cdc_engine.offsets.redis import RedisStore
+    from cdc_engine.offsets.sqlalchemy import SQLAlchemyStore
     from cdc_engine.offsets.sqlite import SQLiteStore
 
 __all__ = [
@@ -26,6 +28,8 @@ __all__ = [
     "OffsetStore",
     "PostgresStore",
     "Record",
+    "RedisStore",
+    "SQLAlchemyStore",
     "SQLiteStore",
     "SharedStore",
     "store_from_url",
@@ -36,6 +40,8 @@ _MODULES = {
     "MongoDBStore": "mongodb",
     "MySQLStore": "mysql",
     "PostgresStore": "postgres",
+    "RedisStore": "redis",
+    "SQLAlchemyStore": "sqlalchemy",
     "SQLiteStore": "sqlite",
 }
 _SERVERS = {
@@ -44,6 +50,8 @@ _SERVERS = {
     "mysql": "MySQLStore",
     "mariadb": "MySQLStore",
     "mongodb": "MongoDBStore",
+    "redis": "RedisStore",
+    "rediss": "RedisStore",
 }
 
 

@@ -15,7 +15,7 @@ from cdc_engine.errors import (
     SourceUnavailable,
 )
 from cdc_engine.offsets.base import STORE_TIMEOUT, Record
-from cdc_engine.offsets.sql import SqlStore
+from cdc_engine.offsets.sql import SqlStore, refuse_to_end
 from cdc_engine.sources.postgres.connection import (
     Connection,
     Server,
@@ -60,6 +60,7 @@ class PostgresStore(SqlStore[Connection]):
         try:
             if for_handlers:
                 self._server.watch(connection)
+                vars(connection).update(commit=refuse_to_end, rollback=refuse_to_end)
             else:
                 connection.on_silence = give_up_after(STORE_TIMEOUT)
                 self._prepare(connection)

@@ -6,16 +6,21 @@ Each handler call that asks for it runs under a savepoint, so a failed call leav
 
 from __future__ import annotations
 
+import copy
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar, Generic, TypeVar
+from contextvars import ContextVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from cdc_engine.errors import CDCError, ConfigurationError, OffsetStoreError
 from cdc_engine.offsets.base import Record, SharedStore
 
 Connection = TypeVar("Connection")
+
+# A store, and the twin that stands in for it in this context.
+_apart: ContextVar[tuple[Any, Any]] = ContextVar("apart", default=(None, None))
 
 
 class SqlStore(SharedStore, Generic[Connection]):
@@ -74,17 +79,43 @@ class SqlStore(SharedStore, Generic[Connection]):
 
         Ask for it in every call, and leave committing and rolling back to the engine.
         """
+        original, twin = _apart.get()
+        if original is self:
+            stand_in: Connection = twin.connection()
+            return stand_in
         self.admit()
         with self._explained():
             if self._shared is None:
                 self._shared = self._connect(for_handlers=True)
-            if not self.in_transaction:
-                self.in_transaction = True
-                self._begin(self._shared)
+            self._ensure_transaction(self._shared)
             if not self.in_savepoint:
                 self._execute(self._shared, "SAVEPOINT cdc_engine_call")
                 self.in_savepoint = True
         return self._shared
+
+    @contextmanager
+    def apart(self) -> Iterator[Self]:
+        """For replays: in this context, `connection()` joins the yielded twin's transaction."""
+        twin = copy.copy(self)
+        SqlStore.__init__(twin)
+        twin.admit = lambda: None
+        token = _apart.set((self, twin))
+        try:
+            yield twin
+        finally:
+            _apart.reset(token)
+            twin.abandon()
+            twin.close()
+
+    def joined(self) -> Self:
+        """For `on_error`: this store, inside the handlers' transaction if they use one."""
+        if self._shared is None:
+            return self
+        with self._explained():
+            self._ensure_transaction(self._shared)
+        twin = copy.copy(self)
+        twin._lock, twin._own = threading.RLock(), self._shared
+        return twin
 
     def end_call(self, keep: bool) -> None:
         """For the engine: keep or undo the writes of the handler call that just ended."""
@@ -110,6 +141,11 @@ class SqlStore(SharedStore, Generic[Connection]):
         _close(self._shared)
         self._shared = None
         self.in_transaction = self.in_savepoint = False
+
+    def _ensure_transaction(self, connection: Connection) -> None:
+        if not self.in_transaction:
+            self.in_transaction = True
+            self._begin(connection)
 
     def _swap(self, connection: Connection, key: str, expected: str | None, record: Record) -> bool:
         if expected is None:
@@ -144,6 +180,14 @@ def _refuse() -> None:
     raise ConfigurationError(
         "store.connection() works only inside a handler of a running engine that was given this "
         "store as offsets=. Give each engine a store object of its own."
+    )
+
+
+def refuse_to_end(*arguments: object) -> None:
+    """Stands in for a handler connection's `commit` and `rollback`."""
+    raise ConfigurationError(
+        "A handler may not commit or roll back store.connection(), also not by a with block: the "
+        "engine commits it together with the position."
     )
 
 

@@ -40,6 +40,8 @@ def request_snapshot(
     plan: Plan, store: SharedStore, patterns: Sequence[str], where: Mapping[str, Any] | None
 ) -> None:
     settings = plan.settings
+    if not settings.source.has_snapshots:
+        raise ConfigurationError(f"A {settings.source.kind} source has no snapshots.")
     with closing(_connect(settings, store)) as reader:
         listing = reader.list_tables()
         captured = Selection.resolve(plan.patterns, listing).among(listing)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from cdc_engine.errors import ConfigurationError, HandlerError
+from cdc_engine.errors import ConfigurationError, HandlerError, OffsetStoreUnavailable
 from cdc_engine.events import ChangeEvent
 from cdc_engine.runtime.handlers import Handler, by_id
 from cdc_engine.runtime.status import backoff, logger
@@ -41,6 +41,10 @@ class Failures:
         self._health.handler_errors += 1
         try:
             action = self._policy(error)
+        except (
+            OffsetStoreUnavailable
+        ):  # The handlers' transaction broke: start again from the store.
+            raise
         except Exception as failure:
             error.add_note(f"on_error failed too: {type(failure).__name__}: {failure}")
             action = "stop"

@@ -83,7 +83,7 @@ class Connection:
         self._outlet = feed.outlet
         self._reader = reader
         self._stream = Stream(reader, feed.outlet, feed.plan)
-        self._snapshots = Snapshots(reader, feed.outlet)
+        self._snapshots = Snapshots(reader, feed.outlet, feed.plan)
         self._capture = Capture(feed.plan.selection, (), frozenset())
         self._waits: list[Wait] = []
         self._taken: set[Request] = set()
@@ -138,6 +138,7 @@ class Connection:
             reader.open(capture, position)
             tables = tracking.first_tables(plan, capture, reader, feed.after_gap).tables
             outlet.store(replace(checkpoint, position=position, tables=tables))
+            feed.health.gaps += feed.after_gap
             feed.after_gap = False
         else:
             reader.open(capture, checkpoint.position)

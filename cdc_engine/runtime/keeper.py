@@ -16,7 +16,7 @@ from cdc_engine.errors import OffsetStoreUnavailable
 from cdc_engine.offsets.base import STORE_TIMEOUT
 from cdc_engine.offsets.sql import SqlStore
 from cdc_engine.runtime import state
-from cdc_engine.runtime.lease import RENEW_SECONDS, Lease, Swap
+from cdc_engine.runtime.lease import RENEW_SECONDS, Lease, Swap, twice
 from cdc_engine.runtime.parcels import Parcel, Place
 from cdc_engine.runtime.planner import Planner
 from cdc_engine.runtime.requests import Mailbox, Request
@@ -87,10 +87,7 @@ class Keeper:
         try:
             place = self.frontier()
             if place.order != (0, 0) and not self._has_uncommitted_writes():
-                try:
-                    self._save(place, clean)
-                except OffsetStoreUnavailable:  # The connection may only have gone stale.
-                    self._save(place, clean)
+                twice(lambda: self._save(place, clean))
         finally:
             self._saving.release()
 
@@ -112,11 +109,10 @@ class Keeper:
     def _round(self) -> None:
         now = monotonic()
         if now - self._renewed_at >= RENEW_SECONDS:
-            with self._saving:
-                if self.closed:
-                    return
-                self._lease.renew()
-                self._planner.owned_until = 0.0 if self.closed else self._lease.trusted_until
+            self._lease.renew()
+            self._planner.owned_until = self._lease.trusted_until
+            if self.closed:
+                self._planner.owned_until = 0.0
             self._renewed_at = now
         with self._saving:
             place = self.frontier()

@@ -41,6 +41,7 @@ class Lease:
         self.trusted_until = 0.0
         self.owner_is_alive = False
         self.vacant_since: float | None = None
+        self._released = False
         self._token = new_version()
         self._writes = itertools.count()
         self._versions: dict[str, str | None] = {}
@@ -65,6 +66,7 @@ class Lease:
     def take(self) -> bool:
         """Right after `is_free`. False if another process was faster."""
         self._versions = {self.key: self._seen.version if self._seen else None}
+        self._released = False
         try:
             self.renew()
         except LeaseLost:
@@ -74,13 +76,16 @@ class Lease:
     def renew(self) -> None:
         started = monotonic()
         self._write(self.key, f"{os.getpid()} {_process_space()}".encode())
+        if self._released:  # By another thread, while this write was under way.
+            self.release()
+            raise LeaseLost
         alone = isinstance(self.store, PrivateStore)
         self.trusted_until = float("inf") if alone else started + _TRUSTED_SECONDS
 
     def release(self) -> None:
-        self.trusted_until = 0.0
+        self.trusted_until, self._released = 0.0, True
         with suppress(LeaseLost, CDCError):  # It then runs out by itself.
-            self._write(self.key, b"")
+            twice(lambda: self._write(self.key, b""))
 
     def load(self) -> bytes | None:
         record = self.store.read(self.name)
@@ -103,6 +108,14 @@ class Lease:
 
     def _is_mine(self, record: Record) -> bool:
         return record.version.startswith(self._token)
+
+
+def twice(write: Callable[[], None]) -> None:
+    """For a last write, which may meet a connection that has only gone stale."""
+    try:
+        write()
+    except OffsetStoreUnavailable:
+        write()
 
 
 def _process_space() -> str:

@@ -44,6 +44,14 @@ class Plan:
         self.digest = hashlib.sha256(repr(self.patterns).encode()).hexdigest()[:16]
         self.selection = Selection(frozenset(), (), None)
         self._filters: dict[Handler, Selection] = {}
+        self._listing = Listing(())
+        source = settings.source
+        if self.has("snapshot") and not source.has_snapshots:
+            raise ConfigurationError(f"A {source.kind} source has no snapshots. Drop on_snapshot.")
+        if self.has("transaction") and not source.has_transactions:
+            raise ConfigurationError(
+                f"A {source.kind} source does not keep transactions whole. Use on_batch."
+            )
 
     def _patterns(self) -> list[str]:
         if self.settings.tables is not None:
@@ -55,7 +63,8 @@ class Plan:
                 f"{bare[0]} names no table while other handlers do, so it is unclear what to "
                 'capture. Pass tables=[...] to Engine, or tables="*" for all of them.'
             )
-        return sorted(named) or ["*"]
+        only_messages = self.handlers and all(h.kind == "message" for h in self.handlers)
+        return sorted(named) or ([] if only_messages else ["*"])
 
     def has(self, kind: str) -> bool:
         return any(handler.kind == kind for handler in self.handlers)
@@ -63,6 +72,7 @@ class Plan:
     def resolve(self, listing: Listing) -> None:
         """Fix what each name means. It stays so while this process reads."""
         self.selection = Selection.resolve(self.patterns, listing)
+        self._listing = listing
         captured = self.selection.among(listing)
         # A handler's bare name means a captured table before any other.
         narrowed = Listing(captured, preferred=listing.preferred)
@@ -83,9 +93,13 @@ class Plan:
 
     def snapshots(self, table: TableName) -> bool:
         """Whether the table's existing rows are read without being asked for."""
-        if self.settings.snapshot == "never" or self.settings.ephemeral:
+        settings = self.settings
+        if settings.snapshot == "never" or settings.ephemeral or not settings.source.has_snapshots:
             return False
         return any(h.takes_rows and Op.READ in h.ops for h in self.handlers_for(table))
+
+    def reads_as_stored(self, table: TableName) -> bool:
+        return any(wish(table) for wish in self._transform_hooks("reads_as_stored"))
 
     def capture(self, listing: Listing, also: Iterable[TableName] = ()) -> Capture:
         """`also` stay captured while they exist, so that the source can report a gap in them."""
@@ -94,8 +108,26 @@ class Plan:
         return Capture(self.selection, tables, frozenset(filter(self.snapshots, tables)))
 
     def check(self, reader: Reader, capture: Capture) -> None:
-        reader.check(capture)
         problems = []
+        for step in (reader.check, lambda capture: self._check_columns(reader, capture)):
+            try:
+                step(capture)
+            except ConfigurationError as error:
+                problems.append(str(error))
+        raise_problems(problems)
+
+    def check_transforms(self, reader: Reader, capture: Capture) -> None:
+        """With the whole capture. Each transform hands on the shapes as the next will see them."""
+        if checks := self._transform_hooks("check"):
+            shapes = [reader.describe(name) for name in capture.tables]
+            for check in checks:
+                shapes = check(shapes, self._listing)
+
+    def _transform_hooks(self, name: str) -> list[Callable[..., Any]]:
+        return [getattr(each, name) for each in self.settings.transforms if hasattr(each, name)]
+
+    def _check_columns(self, reader: Reader, capture: Capture) -> None:
+        problems: list[str] = []
         for name in capture.tables:
             if watching := [handler for handler in self.handlers_for(name) if handler.columns]:
                 table = reader.describe(name)

@@ -151,6 +151,7 @@ class Runner:
             lag_bytes=term.feed.lag_bytes if term else None,
             events=sum(sum(ops.values()) for ops in counts.values()),
             counts=counts,
+            gaps=health.gaps,
             handler_errors=health.handler_errors,
             handler_seconds=health.handler_seconds,
             snapshots={
@@ -197,7 +198,8 @@ class Runner:
         with closing(self._settings.source.connect(self.around.context(self._stopping))) as reader:
             listing = reader.list_tables()
             plan.resolve(listing)
-            plan.check(reader, plan.capture(listing))
+            plan.check(reader, capture := plan.capture(listing))
+            plan.check_transforms(reader, capture)
         self.health.recovered("source")
         self.around.store.read(self._settings.name)
         self.checked.set()

@@ -12,6 +12,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from cdc_engine.commits import Json, Op
@@ -19,6 +20,7 @@ from cdc_engine.errors import ConfigurationError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.notices import SnapshotEvent
 from cdc_engine.runtime.outlet import Outlet
+from cdc_engine.runtime.plan import Plan
 from cdc_engine.runtime.status import logger
 from cdc_engine.sources.base import Chunk, Reader, Scan
 from cdc_engine.tables import TableName
@@ -52,12 +54,13 @@ class Window:
             self.outdated = True
         else:
             self.rows[index] = events[index].replace(
-                after=copy.deepcopy(after), exact_after=change.exact_after
+                after=copy.deepcopy(after), exact_after=change.exact_after, detail=change.detail
             )
 
 
 class Snapshots:
-    def __init__(self, reader: Reader, outlet: Outlet) -> None:
+    def __init__(self, reader: Reader, outlet: Outlet, plan: Plan) -> None:
+        self._plan = plan
         self._reader = reader
         self._outlet = outlet
         self._scan: tuple[TableName, Generator[Chunk, None, None]] | None = None
@@ -117,10 +120,19 @@ class Snapshots:
             self._end(table)
 
     def _read_whole(self, table: TableName, first_table: bool, last_table: bool) -> None:
-        if not self._reader.describe(table).key:  # It cannot resume, so it starts over.
-            changes = {"snapshot": "pending", "cursor": None, "seams": None, "interrupted": False}
-            self._outlet.move(self._outlet.checkpoint.with_table(table, **changes))
-        scan = self._begin(table, fresh=False)
+        has_key, as_stored = (
+            bool(self._reader.describe(table).key),
+            self._plan.reads_as_stored(table),
+        )
+        state = self._outlet.checkpoint.tables[table]
+        if not has_key or (as_stored and state.cursor is None):  # It cannot resume: start over.
+            # Replays put right what the earlier attempt delivered, but only a key makes them safe.
+            interrupted = has_key and (state.interrupted or state.snapshot == "running")
+            changes = {"snapshot": "pending", "cursor": None, "seams": None}
+            self._outlet.move(
+                self._outlet.checkpoint.with_table(table, interrupted=interrupted, **changes)
+            )
+        scan = replace(self._begin(table, fresh=False), as_stored=as_stored)
         with closing(self._reader.scan(scan)) as chunks:
             for chunk, first, last in _with_ends(chunks):
                 if chunk.events:

@@ -39,6 +39,8 @@ class Status:
     events: int = 0
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """Events by table and operation, since the start."""
+    gaps: int = 0
+    """How often `snapshot="when_needed"` went on after a lost position."""
     handler_errors: int = 0
     handler_seconds: float = 0.0
     """Time spent on transforms and handlers, since the start."""
@@ -55,6 +57,7 @@ class Health:
         self.state: State = "starting"
         self.troubles: dict[Part, tuple[BaseException, float]] = {}
         self.last_error: BaseException | None = None
+        self.gaps = 0
         self.handler_errors = 0
         self.handler_seconds = 0.0
         self.waiting_for: str | None = None

@@ -14,6 +14,7 @@ _BY_SCHEME = {
     "mysql": ("mysql", "MySQLSource"),
     "mariadb": ("mysql", "MySQLSource"),
     "mongodb": ("mongodb", "MongoDBSource"),
+    "kafka": ("kafka", "KafkaSource"),
 }
 
 

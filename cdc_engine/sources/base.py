@@ -111,6 +111,8 @@ class Scan:
     """Read each chunk only when it is asked for, as of then. It must include every commit that
     `read` has returned. No lock or transaction stays open between chunks. Only tables with a key.
     """
+    as_stored: bool = False
+    """In the order of storage, and so with no cursor, where the source can."""
 
 
 class Reader(ABC):
@@ -208,6 +210,8 @@ class Source(ABC):
 
     kind: ClassVar[str]
     """Stored with the position, so that one database never reads another's."""
+    has_snapshots: ClassVar[bool] = True
+    has_transactions: ClassVar[bool] = True
 
     @abstractmethod
     def connect(self, context: Context) -> Reader: ...

@@ -53,7 +53,9 @@ def main():
         for name, options in MODES.items():
             records = record(server, options)
             # One of each kind is enough to show the long schema, and to show a mode.
-            kept = records if name == "default" else records[:1] if name == "schema" else records[3:5]
+            kept = (
+                records if name == "default" else records[:1] if name == "schema" else records[3:5]
+            )
             lines = (json.dumps(each, ensure_ascii=False) + "\n" for each in kept)
             (RECORDINGS / f"{name}.jsonl").write_text("".join(lines))
 

@@ -5,6 +5,7 @@ the sum of `n` too, through `store.connection()`.
 """
 
 import json
+import logging
 import os
 import signal
 import sqlite3
@@ -75,8 +76,11 @@ def expected_rows(db):
     return {key: (row["n"], row["body"]) for key, row in db.rows("items").items()}
 
 
-def main(source, copy, totals=False, until_caught_up=False, batch=50, pace=0.0, **options):
+def main(
+    source, copy, totals=False, until_caught_up=False, batch=50, pace=0.0, retries=False, **options
+):
     store = SQLiteStore(copy) if totals else None
+    options |= {"on_error": lambda error: "retry"} if retries else {}
     engine = Engine(source, name="worker", **({"offsets": store} if totals else {}), **options)
     own = sqlite3.connect(copy, timeout=60, isolation_level=None)
     own.execute("PRAGMA synchronous = OFF")
@@ -98,6 +102,7 @@ def main(source, copy, totals=False, until_caught_up=False, batch=50, pace=0.0, 
                     change = "UPDATE totals SET count = count + ?, sum = sum + ?"
                     connection.execute(change, [sign, sign * row["n"]])
         connection.execute("RELEASE batch")
+        assert not os.path.exists(f"{copy}.poison"), "poisoned"
         os.write(beats, b".")
         time.sleep(pace)  # A handler that takes a while, so that kills land inside the work.
 
@@ -105,4 +110,5 @@ def main(source, copy, totals=False, until_caught_up=False, batch=50, pace=0.0, 
 
 
 if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(process)d %(message)s", level=logging.INFO)
     main(**json.loads(sys.argv[1]))

@@ -113,8 +113,10 @@ class Publication:
         # A captured table that was renamed stays in, so that none of its changes are missed.
         kept = {token[0] for token in known.values() if token}
         extra = [t for t in tokens.keys() - set(tables) if tokens[t][0] not in kept]
-        if absent or extra:
-            self._alter(absent, extra)
+        # If someone narrowed the publication, its tables join anew, so that the gap stays visible.
+        narrowed = [table for table in tables if table in tokens and tokens[table][2] != "tttt"]
+        if absent or extra or narrowed:
+            self._alter(absent + narrowed, extra + narrowed)
             tokens = self.tokens()
         return {table: tokens.get(table) for table in tables}
 
@@ -132,13 +134,14 @@ class Publication:
     def _alter(self, added: Sequence[TableName], removed: Sequence[TableName]) -> None:
         main, alter = self._sessions.main, f"ALTER PUBLICATION {quote(self.name)}"
         with self._short_locks():
+            main.rows(f"{alter} SET (publish = 'insert, update, delete, truncate')")
+            if removed:
+                main.rows(f"{alter} DROP TABLE {_listed(removed)}")
             if added:
                 # What a transaction wrote before the table joined is never sent, and if it were
                 # still open, the snapshot would miss it too.
                 main.rows(f"LOCK TABLE {', '.join(quote(*t) for t in added)} IN SHARE MODE")
                 main.rows(f"{alter} ADD TABLE {_listed(added)}")
-            if removed:
-                main.rows(f"{alter} DROP TABLE {_listed(removed)}")
 
     def _outwait_writers(self, tables: Sequence[TableName]) -> None:
         deadline, main = monotonic() + _WRITERS_SECONDS, self._sessions.main

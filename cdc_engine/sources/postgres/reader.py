@@ -67,7 +67,7 @@ class PostgresReader(Reader):
 
     @cached_property
     def _scanner(self) -> Scanner:
-        lsn = self._position["lsn"]
+        lsn = self._position["lsn"] if self._position else 0
         return Scanner(self._sessions, self._layouts, self._publication, self._origin, lsn)
 
     @explained()

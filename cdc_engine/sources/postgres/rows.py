@@ -68,7 +68,7 @@ def snapshot_rows(
                 texts[names[index]] = text
         size = layout.row_bytes + len(line) * layout.text_weight
         event = ChangeEvent(_READ, None, row, layout.table, commit, len(events), lsn, size)
-        if texts:
+        if texts is not None:
             event.exact_after = texts
         events.append(event)
     return events

@@ -93,8 +93,8 @@ class Scanner:
                     if shape is None or scan.fresh:
                         shape = self._shape(scan, shape)
                     info, layout, conditions = shape
-                    if not layout.key:
-                        yield from self._scan_without_key(info, layout, conditions)
+                    if not layout.key or (scan.as_stored and cursor is None):
+                        yield from self._scan_as_stored(info, layout, conditions)
                         return
                     page = self._read(
                         info, layout, _by_key(info, layout, conditions, cursor, limit)
@@ -149,7 +149,7 @@ class Scanner:
         conditions = [*([row_filter] if row_filter else []), *_equalities(scan.where or {})]
         return info, self._layouts.of_table(info), conditions
 
-    def _scan_without_key(
+    def _scan_as_stored(
         self, info: TableInfo, layout: Layout, conditions: list[str]
     ) -> Iterator[Chunk]:
         """By ranges of row addresses, which hold still only within one view."""

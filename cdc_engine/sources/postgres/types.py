@@ -43,7 +43,6 @@ _PSYCOPG_READS: Final[Mapping[str, WireType]] = {
     "uuid": fields.UUID,
     "date": temporal.calendar_date,
     "timetz": temporal.ZONED_TIME,
-    "timestamptz": temporal.zoned_timestamp(6),
 }
 _TEXT_WIRES: Final[Mapping[str, WireType]] = {
     "xml": wire.XML,
@@ -128,6 +127,8 @@ class Types:
                 return PgType(self._psycopg(name), temporal.time_of_day(precision))
             case "timestamp":
                 return PgType(self._psycopg(name), temporal.timestamp(precision))
+            case "timestamptz":
+                return PgType(self._psycopg(name), temporal.zoned_timestamp(precision))
             case "interval":
                 return PgType(values.load_interval, temporal.INTERVAL, True)
             case "json" | "jsonb":
