@@ -16,7 +16,7 @@ from cdc_engine.errors import (
     SourceUnavailable,
 )
 from cdc_engine.offsets.base import STORE_TIMEOUT, Record
-from cdc_engine.offsets.sql import SqlStore
+from cdc_engine.offsets.sql import SqlStore, refuse_to_end
 from cdc_engine.sources.mysql import failures
 from cdc_engine.sources.mysql.address import Address, Password
 from cdc_engine.tables import OWN_NAMESPACE
@@ -75,7 +75,10 @@ class MySQLStore(SqlStore[Connection]):
     def _connect(self, for_handlers: bool) -> Connection:
         connection = self._address.login(STORE_TIMEOUT, client_flag=CLIENT.FOUND_ROWS)
         try:
-            if not for_handlers:
+            if for_handlers:
+                for method in ("begin", "commit", "rollback"):
+                    setattr(connection, method, refuse_to_end)
+            else:
                 self._execute(connection, _LOCK_WAITS)
             self._ensure_table(connection)
         except BaseException:

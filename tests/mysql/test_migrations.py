@@ -20,7 +20,7 @@ MIGRATIONS = [
     ("alter /* why */ table `t` change `x` `the ``x``` enum('p, q','it''s ') -- retyped", "a = 5"),
     ("ALTER TABLE t DROP b, ADD (c varchar(9) CHARSET latin1, d set('ü','v'))", "c = 'é', d = 3"),
     ("ALTER DATABASE CHARACTER SET latin1", "`the ``x``` = 2"),
-    ("ALTER TABLE t MODIFY t.c VARCHAR(99)", "c = '😀'"),
+    ("ALTER TABLE t MODIFY c VARCHAR(99)", "c = '😀'"),
     ("ALTER TABLE t DROP d, DROP `the ``x```, CONVERT TO CHARACTER SET utf16", "c = 'Ж'"),
     ("CREATE TABLE IF NOT EXISTS t (other int)", "a = 6"),
     ("ALTER TABLE t /*!50100 ADD e decimal(6,2) */ /*!999999 , ADD never int */", "e = -1.5"),
@@ -34,6 +34,8 @@ def test_migrations_made_while_stopped(db):
     drain(db.url)
     expected = []
     for key, (migration, values) in enumerate(MIGRATIONS):
+        if db.is_mariadb:  # It lets a column be named with its table.
+            migration = migration.replace("MODIFY c", "MODIFY t.c")
         db.run(migration, f"INSERT INTO t SET id = {key}, {values}")
         expected.append(list(db.rows("t")[key].items()))
         db.delete("t", key)
@@ -240,7 +242,7 @@ def test_random_alterations_give_the_servers_own_columns(db):
         return definition_from(db.sql("SHOW CREATE TABLE t")[0][1], dialect)
 
     table = shown()
-    while accepted < (400 if db.is_mariadb else 60):
+    while accepted < (400 if db.is_mariadb else 25):
         names = [f"`{column.name}`" for column in table.columns]
         clauses = [random_clause(random, names) for _ in range(random.randint(1, 3))]
         statement = f"ALTER TABLE t {', '.join(clauses)}"

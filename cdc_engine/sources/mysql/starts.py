@@ -127,7 +127,7 @@ def verified(server: Server, point: Point) -> Place | Gtids:
             f"The binary log no longer holds {place}: it was reset, restored or cut short by a "
             f"crash, or {server.address} is another server now."
         )
-    if point.gtids is not None and server.has_gtids:
+    if point.gtids is not None and server.has_gtids and not (point.mariadb and end and point.exact):
         _verify_gtids(server, point.gtids, same_server)
         return place if end and point.exact else point.gtids
     if end and point.exact:

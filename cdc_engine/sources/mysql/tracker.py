@@ -224,7 +224,7 @@ class Tracker:
         gains_cascade = len(definition.cascades) > len(self._known(table).cascades)
         if gains_cascade and self.captures(table) and not self._server.accepts_cascades:
             raise ConfigurationError(cascade_problem(table, definition.cascades))
-        if self._may_hold_captured(table.namespace) or self.captures(table):
+        if self._lists_all(table) or self._may_hold_captured(table.namespace):
             self._set(table, definition)
 
     def _set(self, table: TableName, definition: Definition | None) -> None:
