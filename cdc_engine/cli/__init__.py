@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import signal
 from collections.abc import Sequence
 from typing import NoReturn
@@ -16,7 +17,7 @@ from cdc_engine.version import __version__
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Its messages quote the arguments, and one of them may be a URL."""
-        super().error(urls.redact(message))
+        super().error(re.sub(r"\S*(@|password=)\S*", "***", urls.redact(message)))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -77,7 +77,9 @@ def _check_tables(engine: Engine, reader: Reader, findings: Findings) -> None:
     plan.resolve(listing)
     capture = plan.capture(listing)
     findings.tables = len(capture.tables)
-    plan.check(reader, capture)
+    with findings.noting():
+        plan.check(reader, capture)
+    plan.check_transforms(reader, capture)
 
 
 def _is_known(pattern: str, listing: Listing, findings: Findings) -> bool:

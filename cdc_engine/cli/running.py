@@ -18,16 +18,18 @@ from cdc_engine.sources.base import Context
 def tail(arguments: Namespace) -> int:
     target = Target(arguments, default_name="tail")
     settings = target.engine._settings
+    own = Plan(settings, target.engine._handlers).patterns
     engine = Engine(
         settings.source,
-        tables=target.tables or Plan(settings, target.engine._handlers).patterns,
+        # Transforms are checked against the tables that they name.
+        tables=[*own, *target.tables] if settings.transforms else target.tables or own,
         transforms=settings.transforms,
         topic_prefix=settings.topic_prefix,
         ephemeral=True,
     )
     format = arguments.format or ("diff" if sys.stdout.isatty() else "json")
     show = print_diffs if format == "diff" else print_json_lines
-    engine.on_batch(ops=arguments.ops, max_wait=0)(show)
+    engine.on_batch(*target.tables, ops=arguments.ops, max_wait=0)(show)
     # An engine waits for a server that is down. Whoever typed the wrong port should be told.
     with closing(settings.source.connect(Context(engine.name, engine.name, ephemeral=True))):
         pass

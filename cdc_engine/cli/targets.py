@@ -37,7 +37,8 @@ class Target:
             self.engine: Engine = arguments.project_engine()
             return
         target = self.tables.pop(0) if self.tables and _is_target(self.tables[0]) else None
-        if any(map(_is_target, self.tables)) or (self.tables and not arguments.takes_tables):
+        misplaced = any("://" in word or "@" in word for word in self.tables)
+        if misplaced or (self.tables and not arguments.takes_tables):
             raise ConfigurationError(
                 "Name one TARGET, before any table: a URL, module:engine or a Debezium file."
             )

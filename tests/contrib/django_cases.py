@@ -4,6 +4,7 @@ import io
 import os
 import runpy
 import sys
+import tempfile
 import threading
 import uuid
 from contextlib import closing
@@ -207,6 +208,29 @@ def connections_are_recycled_but_not_for_each_event():
     assert [number for number in copies() if number > 0] == list(range(1, 201))
     assert sum(number for number in copies() if number < 0) == -200
     assert len(set(used)) < 100
+
+
+def logins_come_from_every_place_that_django_reads():
+    create_tables()
+    Item.objects.create()
+    database, password = connections.settings["default"], "p@ss/w:rd%20 &x"
+    user = f"{database['NAME']}@app"
+    with connection.cursor() as cursor, tempfile.NamedTemporaryFile("w") as file:
+        if connection.vendor == "postgresql":
+            cursor.execute(f'CREATE ROLE "{user}" SUPERUSER LOGIN PASSWORD %s', [password])
+            options = {"server_side_binding": True, "pool": False, "sslmode": "disable"}
+            database.update(USER=user, PASSWORD=password, OPTIONS=options)
+        else:
+            cursor.execute("CREATE USER %s IDENTIFIED BY %s", [user, password])
+            cursor.execute("GRANT ALL ON *.* TO %s", [user])
+            print(f'[client]\nuser = {user}\npassword = "{password}"', file=file, flush=True)
+            options = {"read_default_file": file.name, "init_command": "SET sql_mode = ''"}
+            database.update(USER="", PASSWORD="", OPTIONS=options)
+        cdc.engine.on_change(Item)((events := []).append)
+        cdc.engine.run(until_caught_up=True, timeout=PATIENCE)
+        shown = repr(cdc.engine._settings.source.current())
+    assert [event.key for event in events] == [{"id": 1}]
+    assert "%40app@127.0.0.1" in shown and "rd" not in shown, shown
 
 
 def an_unknown_server_starts_it_with_the_first_request_but_a_test_does_not():

@@ -19,6 +19,7 @@ def run_case(db, case):
         "instances_equal_what_a_query_gives",
         "a_failed_call_leaves_no_writes_and_spares_the_others",
         "dead_letters_commit_with_the_position_and_replay_once",
+        "logins_come_from_every_place_that_django_reads",
         "a_lost_connection_loses_and_repeats_no_writes",
         "connections_are_recycled_but_not_for_each_event",
     ],

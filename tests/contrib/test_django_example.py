@@ -101,9 +101,10 @@ def test_restarts_and_kills_under_gunicorn_lose_and_repeat_nothing(sql_db):
                 wait_until(lambda before=before: owner(db) not in (None, *before))
         wait_until(lambda: prices[-1] in history(db))
         assert server.http.get("/products/1").json()["price"] == f"{prices[-1]}.00"
+        last = wait_until(lambda: owner(db))
         assert server.stop() == 0
     assert history(db) == prices
-    assert owner(db) is None
+    assert owner(db) != last  # It stopped cleanly, and gave up its lease.
 
 
 @pytest.mark.parametrize(

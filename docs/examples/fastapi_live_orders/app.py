@@ -1,5 +1,6 @@
-"""Live orders in the browser. The database needs a table `orders` with the key `id`.
+"""Live orders in the browser, from a table `orders (id primary key, customer, total, status)`.
 
+pip install ".[fastapi,sqlalchemy]" uvicorn  # In the checkout.
 DATABASE_URL=postgresql://app@localhost/shop OPS_PASSWORD=... uvicorn app:app --workers 3
 """
 
