@@ -12,12 +12,16 @@ from cdc_engine.cli.throwaway import ThrowawayPostgres, installed_binaries
 from tests.support import install
 from tests.support.servers import shared_server
 
-PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_basebackup")
+
+def conda_binaries(version):
+    programs = ("postgres", "initdb", "pg_ctl", "pg_basebackup")
+    # PostgreSQL 18 crashes on qemu's newest processor model.
+    return install.conda_programs(f"postgresql={version}", *programs, cpu="Westmere")
 
 
 def binaries():
     if version := os.environ.get("CDC_TEST_POSTGRES_VERSION"):
-        return install.conda_programs(f"postgresql={version}", *PROGRAMS)
+        return conda_binaries(version)
     if not installed_binaries():
         install.apt_install("postgresql")
     return installed_binaries()

@@ -6,9 +6,8 @@ from cdc_engine import PositionLost
 from cdc_engine.cli.throwaway import ThrowawayPostgres
 from cdc_engine.offsets import MemoryStore
 from tests.postgres.database import PostgresDatabase
-from tests.postgres.server import PROGRAMS
+from tests.postgres.server import conda_binaries
 from tests.postgres.test_slot import reconfigure
-from tests.support import install
 from tests.support.helpers import PATIENCE, collecting, drain, summary, wait_until
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
@@ -16,7 +15,7 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 @pytest.fixture
 def pair():
-    binaries = install.conda_programs("postgresql=18", *PROGRAMS)
+    binaries = conda_binaries(18)
     with ThrowawayPostgres(binaries, fsync="off") as primary:
         db = PostgresDatabase(primary).__enter__()
         db.create("items")

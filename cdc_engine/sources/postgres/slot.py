@@ -109,7 +109,7 @@ class Slot:
         return parse_lsn(lsn), snapshot
 
     def existing_start(self, start_at: Any) -> int:
-        wanted = None if start_at is None else parse_lsn(start_at)
+        wanted = None if start_at in (None, "slot") else parse_lsn(start_at)
         info = self.info()
         if not info or not info.confirmed or info.invalidated:
             raise ConfigurationError(
