@@ -18,12 +18,13 @@ class MongoDatabase(Database):
 
     def __enter__(self):
         self.connect()
+        self._earlier_offsets = self.client.cdc_engine.offsets.distinct("_id")
         return self
 
     def __exit__(self, *exception):
         self.database.command("dropAllUsersFromDatabase")
         self.client.drop_database(self.name)
-        self.client.cdc_engine.offsets.delete_many({})
+        self.client.cdc_engine.offsets.delete_many({"_id": {"$nin": self._earlier_offsets}})
         self.close()
 
     def __getitem__(self, collection):

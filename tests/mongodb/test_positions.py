@@ -166,6 +166,19 @@ def test_a_long_search_of_the_oplog_outlasts_the_socket_timeout_of_the_url(own_d
         assert summary(stream.items(), "_id") == [("c", 0), ("c", 1), ("c", 2)]
 
 
+def test_heartbeats_end_the_wait_on_a_silent_connection(own_db):
+    db = own_db
+    db.create("orders")
+    with db.proxied() as (proxy, url):
+        engine, events = collecting(f"{url}&connectTimeoutMS=2000", offsets=MemoryStore())
+        with engine:
+            engine.wait_caught_up(60)
+            proxy.stall()
+            db.insert("orders", [1])
+            wait_until(lambda: events)
+    assert summary(events, "_id") == [("c", 1)]
+
+
 def test_an_engine_stops_while_the_server_does_not_answer(own_db):
     own_db.create("orders")
     with own_db.proxied() as (proxy, url):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from cdc_engine import ConfigurationError
+from cdc_engine.runtime.snapshot import Window
 from cdc_engine.sources.base import BATCH_BYTES
 from cdc_engine.sources.mongodb import scans
 from tests.mongodb import samples
@@ -98,6 +99,20 @@ def test_fresh_chunks_are_read_when_they_are_asked_for(db, pages_of_two):
 
     assert rebuild(events, "_id") == db.rows("orders")
     assert events[0].source.snapshot == "incremental"
+
+
+def test_a_row_that_an_update_overtakes_is_still_a_plain_read(db):
+    db.insert("orders", [1])
+    with reading(db.url) as stream:
+        (chunk,) = stream.scan("orders", fresh=True)
+        db.update("orders", 1, n=1)
+        (update,) = stream.items()
+    window = Window(update.shape.name, chunk, None)
+    window.apply(update)
+
+    envelope = window.rows[0].to_dict()
+    assert (envelope["op"], envelope["updateDescription"]) == ("r", None)
+    assert json.loads(envelope["after"]) == db.rows("orders")[1]
 
 
 def test_where_matches_values_and_never_runs_them(db):

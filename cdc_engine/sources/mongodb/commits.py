@@ -9,10 +9,10 @@ from __future__ import annotations
 import copy
 from typing import Any, Final
 
-from cdc_engine.commits import Commit, Json, same_value
+from cdc_engine.commits import Commit, Json, Op, same_value
 from cdc_engine.debezium import connect
-from cdc_engine.debezium.envelope import Format
 from cdc_engine.debezium.fields import Modes, member
+from cdc_engine.debezium.format import Format
 from cdc_engine.events import ChangeEvent
 from cdc_engine.sources.mongodb import positions, rows
 from cdc_engine.sources.mongodb.envelope import DocumentFormat
@@ -44,7 +44,8 @@ class DocumentCommit(Commit):
 
     def update_description_of(self, event: ChangeEvent) -> Document | None:
         sent: Document | None = event.detail and event.detail.description
-        if sent is None:
+        # A snapshot's row has the detail of an update that it was brought up to date with.
+        if sent is None or event.op is not Op.UPDATE:
             return None
         if not event.transformed:
             return copy.copy(sent)

@@ -169,7 +169,6 @@ class Decoder:
         self._add(event, items)
 
     def _key_change(self, event: ChangeEvent, moved: Detail, items: list[Item]) -> None:
-        event.detail.description = None
         moved.session = event.detail.session
         self._add(event.replace(op=_DELETE, after=None), items)
         ordinal = event.ordinal + 1

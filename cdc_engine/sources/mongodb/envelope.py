@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Final
 
 from cdc_engine.debezium import connect
-from cdc_engine.debezium.envelope import Format
 from cdc_engine.debezium.fields import Schema, member, named
+from cdc_engine.debezium.format import Format
 from cdc_engine.events import ChangeEvent
 from cdc_engine.sources.mongodb.extended_json import DOCUMENTS, KEYS, UPDATED_FIELDS, as_stored
 from cdc_engine.tables import Table
