@@ -3,7 +3,7 @@
 import gzip
 import json
 import struct
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 
@@ -23,6 +23,8 @@ def is_listed_difference(type, value, ours, theirs, modes):
     """`value` is the Python value, and the other two are on the wire."""
     if is_no_date(type, value):
         return theirs is None and ours is not None
+    if isinstance(value, date) and value.year <= 100:  # Debezium reads 0034 as 2034.
+        return theirs is not None
     if isinstance(value, timedelta):
         return bool(modes and value.days) and theirs is None
     match type:

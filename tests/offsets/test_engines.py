@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from cdc_engine import ConfigurationError, Engine, OffsetStoreError, retry
+from cdc_engine import ConfigurationError, Engine, OffsetStoreError, PositionLost, retry
 from cdc_engine.errors import OffsetStoreUnavailable
-from cdc_engine.offsets import SQLiteStore
+from cdc_engine.offsets import MemoryStore, SQLiteStore
 from tests.offsets import places
 from tests.offsets.pgbouncer import pooled
 from tests.support.helpers import PATIENCE, collecting, drain, summary, wait_until
@@ -31,6 +31,17 @@ def test_a_damaged_or_newer_state_is_an_error_and_never_a_first_run(db, kind, tm
         assert store.load(db.name) == state
     store.save(db.name, good)
     assert summary(drain(db.url, db.name, offsets=store)) == [("c", 2)]
+
+
+def test_a_store_that_went_back_behind_the_slot_is_noticed(db):
+    store = MemoryStore()
+    drain(db.url, db.name, offsets=store)
+    backup = store.load(db.name)
+    db.insert("items", [1])
+    drain(db.url, db.name, offsets=store)
+    store.save(db.name, backup)
+    with pytest.raises(PositionLost):
+        drain(db.url, db.name, offsets=store)
 
 
 @pytest.mark.parametrize("kind", REMOTE)
