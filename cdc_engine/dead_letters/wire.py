@@ -20,14 +20,13 @@ from cdc_engine.events import ChangeEvent, Row
 
 def record(event: ChangeEvent) -> tuple[Json, Json]:
     """The payloads of value and key, and their schemas, each under every mode."""
-    default = _forms(event)
-    recorded: list[Json] = [{"default": part, "modes": {}} for part in default]
+    default = _texts(event)
+    recorded: list[Json] = [{"default": part, "modes": {}} for part in _forms(*default)]
     for option, choices in _CHOICES.items():
         for choice in choices:
-            if choice == getattr(Modes(), option):
+            if (texts := _texts(event, **{option: choice})) == default:
                 continue
-            others = _forms(event, **{option: choice})
-            for part, other in zip(recorded, others, strict=True):
+            for part, other in zip(recorded, _forms(*texts), strict=True):
                 if changes := list(_differences(part["default"], other, [])):
                     part["modes"][f"{option}={choice}"] = changes
     return recorded[0], recorded[1]
@@ -64,9 +63,12 @@ def following(encoded: Any, original: Row | None, row: Row | None) -> Any:
     }
 
 
-def _forms(event: ChangeEvent, **modes: str) -> list[Json]:
-    value = orjson.loads(event.to_json(schema=True, **modes))
-    key = orjson.loads(event.key_json(schema=True, **modes) or b"{}")
+def _texts(event: ChangeEvent, **modes: str) -> tuple[bytes, bytes]:
+    return event.to_json(schema=True, **modes), event.key_json(schema=True, **modes) or b"{}"
+
+
+def _forms(value_text: bytes, key_text: bytes) -> list[Json]:
+    value, key = orjson.loads(value_text), orjson.loads(key_text)
     return [{"value": value.get(part), "key": key.get(part)} for part in ("payload", "schema")]
 
 
