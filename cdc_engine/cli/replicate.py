@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 
+from cdc_engine.cli.output import printable
 from cdc_engine.errors import AlreadyRunning, CDCError, HandlerError
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ def _run(arguments: argparse.Namespace) -> int:
     except HandlerError as error:
         # The user wrote no handler, so its name would only hide the cause.
         raise error.__cause__ if isinstance(error.__cause__, CDCError) else error from None
+    if copy.interrupted and (arguments.verify or arguments.until_caught_up):
+        raise KeyboardInterrupt  # A script must not take this for having caught up.
     return _verify(copy) if arguments.verify else 0
 
 
@@ -85,7 +88,7 @@ def _catch_up(copy: Replication) -> None:
 def _verify(copy: Replication) -> int:
     comparisons = copy.verify()
     for comparison in comparisons:
-        print(comparison)
+        print(printable(str(comparison)))
     if all(comparison.equal for comparison in comparisons):
         print("The source and the target are equal.")
         return 0

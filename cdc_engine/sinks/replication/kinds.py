@@ -62,6 +62,8 @@ _MYSQL: Final = _SHARED | {
 }
 _MYSQL_BYTES: Final = re.compile(r"\w*(binary|blob|point|linestring|polygon)|geom\w+")
 _ARGUMENTS: Final = re.compile(r"\((\d+)(?:, ?(-?\d+))?\)")
+_ALWAYS_FITS: Final = {(int, "int"), (float, "numeric")}
+_DOUBLE: Final = Kind("float64")
 _SINGLE: Final = struct.Struct("f")
 
 
@@ -121,7 +123,11 @@ def _microseconds(value: Any) -> int:
 
 
 def _changes_number(value: Any, target: Kind) -> bool:
-    if isinstance(value, bool):
+    if isinstance(value, bool) or (type(value), target.family) in _ALWAYS_FITS:
+        return False
+    if type(value) is float and target == _DOUBLE:
+        return False
+    if type(value) is int and target.family == "numeric" and -(2**63) <= value < 2**63:
         return False
     try:
         number = Decimal(str(value))
@@ -135,8 +141,6 @@ def _changes_number(value: Any, target: Kind) -> bool:
     if scale is not None and number and _fraction_digits(number) > scale:
         return True
     if family in ("int", "decimal"):
-        return False
-    if family == "numeric" and isinstance(value, int) and -(2**63) <= value < 2**63:
         return False
     stored = float(number)
     if family == "float32":

@@ -103,6 +103,12 @@ class MongoDBReplica(Replica):
         self._sweeping: dict[TableName, bool] = {}
         super().__init__(job, _Store(url), self._target)
 
+    def check(self, tables: list[TableName]) -> None:
+        for table in tables:
+            with self._explained(table):
+                if _has_documents(self._collection(table)):
+                    self.check_claim(self.store, table, self._name_for(table), True)
+
     def forget(self) -> None:
         self._sweeping.clear()
 
@@ -119,7 +125,7 @@ class MongoDBReplica(Replica):
     def begin_snapshot(self, table: TableName) -> None:
         with self._explained(table):
             collection, stale = self._collection(table), self._stale(table)
-            has_rows = collection.find_one({}, {"_id": 1}) is not None
+            has_rows = _has_documents(collection)
             self._open(table, has_rows)
             if has_rows:
                 output = {"db": stale.database.name, "coll": stale.name}
@@ -153,7 +159,7 @@ class MongoDBReplica(Replica):
     def _open(self, table: TableName, replaces_rows: bool) -> None:
         self.claim(self.store, table, self._name_for(table), replaces_rows)
         self._copy_definition(table, self._collection(table))
-        self._sweeping[table] = self._stale(table).find_one() is not None
+        self._sweeping[table] = _has_documents(self._stale(table))
 
     def _copy_definition(self, table: TableName, collection: Documents) -> None:
         options, indexes = self._source.definition(table)
@@ -192,7 +198,7 @@ class MongoDBReplica(Replica):
         for collision in collisions:
             wanted = {path: {"$eq": v} for path, v in collision.get("keyValue", {}).items()}
             others = list(collection.find(wanted, {"_id": 1})) if list(wanted) in unique else []
-            if not others or self.job.has_transforms:
+            if not others or self.job.transforms:
                 raise TargetError(
                     f"The target refuses a change to {table}: {collision['errmsg']}. Drop that "
                     "index there and in the source, or fix the document, and start again."
@@ -231,6 +237,10 @@ def _documents(client: Client, name: TableName) -> Documents:
     concern = WriteConcern("majority", j=True)
     database = client.get_database(name.namespace, _RAW, ReadPreference.PRIMARY, concern)
     return database[name.name]
+
+
+def _has_documents(collection: Documents) -> bool:
+    return collection.find_one({}, {"_id": 1}) is not None
 
 
 def _indexes(collection: Documents) -> list[Any]:

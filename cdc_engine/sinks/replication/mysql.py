@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, Final
+from typing import Any, Final, NoReturn
 
 import pymysql
 from pymysql.cursors import SSCursor
@@ -185,21 +185,20 @@ class MySQLTarget(SqlTarget):
         self._define(f"{self._create_sql(table, types, key)} {options}")
 
     def add_columns(self, table: TargetTable, types: dict[str, str]) -> None:
-        # ALTER would wait for our own transaction, so that is given up and made again.
-        self.store.abandon()
         columns = ", ".join(f"ADD {quoted(name)} {type}" for name, type in types.items())
-        self._define(f"ALTER TABLE {self.sql(table)} {columns}")
-        raise OffsetStoreUnavailable(f"Added {', '.join(types)} to {table.name}; going on.")
+        self._alter(f"ALTER TABLE {self.sql(table)} {columns}", table.name)
 
     def create_stale(self, name: TableName, table: TargetTable, key: Sequence[Field]) -> None:
-        if stale := self.describe(name):
-            self.clear(stale)
-        else:
+        if not (stale := self.describe(name)):
             columns = self.listed(key)
             self._define(
                 f"CREATE TABLE {quoted(name)} (PRIMARY KEY ({columns})) ENGINE = InnoDB"
                 f" SELECT {columns} FROM {self.sql(table)} LIMIT 0"
             )
+        elif {(f.name, f.kind) for f in stale.fields} == {(f.name, f.kind) for f in key}:
+            self.clear(stale)
+        else:
+            self._alter(f"DROP TABLE {quoted(name)}", table.name)
 
     def drop_stale(self, stale: TargetTable) -> None:
         self.clear(stale)  # It stays, since DROP would take effect before the sweep is committed.
@@ -270,6 +269,12 @@ class MySQLTarget(SqlTarget):
     def _define(self, statement: str) -> None:
         with closing(self.connect()) as connection:
             connection.cursor().execute(statement)
+
+    def _alter(self, statement: str, table: TableName) -> NoReturn:
+        """It would wait for our own transaction, so that is given up and made again."""
+        self.store.abandon()
+        self._define(statement)
+        raise OffsetStoreUnavailable(f"Reconnecting after a change to the columns of {table}.")
 
     def _delete_matches(self, table: TargetTable, keys: TableName, key: Sequence[Field]) -> None:
         same = " AND ".join(

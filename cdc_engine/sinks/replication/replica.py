@@ -20,6 +20,7 @@ from cdc_engine.errors import (
 )
 from cdc_engine.events import ChangeEvent
 from cdc_engine.offsets.base import SharedStore, new_version
+from cdc_engine.runtime.plan import Transform
 from cdc_engine.sinks.replication.comparison import Comparison
 from cdc_engine.sinks.replication.peers import Peer, peer_of
 from cdc_engine.sources.base import Context, Reader, Source
@@ -36,7 +37,7 @@ class TargetError(CDCError):
 class Job:
     source: Source
     name: str
-    has_transforms: bool
+    transforms: tuple[Transform, ...]
     overwrite: bool
     two_way: bool
     read_again: Callable[[TableName, dict[str, Any] | None], None]
@@ -78,6 +79,10 @@ class Replica(ABC):
     def compare(self, table: TableName, chunks: Iterable[list[ChangeEvent]]) -> Comparison: ...
 
     @abstractmethod
+    def check(self, tables: list[TableName]) -> None:
+        """Outside a call: refuse a first snapshot that `claim` would refuse."""
+
+    @abstractmethod
     def forget(self) -> None:
         """Drop what is remembered of the target, whose last changes may have been undone."""
 
@@ -101,25 +106,32 @@ class Replica(ABC):
                 raise OffsetStoreUnavailable(str(error)) from None
             raise
 
+    def check_claim(
+        self, store: SharedStore, table: TableName, copy: TableName, replaces_rows: bool
+    ) -> None:
+        job, old = self.job, orjson.loads(store.load(_claim_key(copy)) or b"{}")
+        if job.overwrite:
+            return
+        ours = old and (old["name"] == job.name or old["source"] == job.peer.identity)
+        if ours and old["table"] != list(table):
+            raise ConfigurationError(
+                f"{TableName(*old['table'])} and {table} would both be copied to {copy.name}. "
+                "Leave one out of the tables. If it is gone, pass --overwrite (overwrite=True)."
+            )
+        if replaces_rows and not ours:
+            raise ConfigurationError(
+                f"The target's table {copy.name} has rows that were not copied from this source, "
+                "and a snapshot would delete them. Check the order of source and target. To "
+                "replace them, pass --overwrite (overwrite=True); to apply only new changes, "
+                "start a new name with --snapshot never."
+            )
+
     def claim(
         self, store: SharedStore, table: TableName, copy: TableName, replaces_rows: bool
     ) -> None:
         """Record in the target that `copy` is a copy of `table`, or refuse to make it one."""
         job, key = self.job, _claim_key(copy)
-        old = orjson.loads(store.load(key) or b"{}")
-        ours = old and (old["name"] == job.name or old["source"] == job.peer.identity)
-        if ours and old["table"] != list(table) and not job.overwrite:
-            raise ConfigurationError(
-                f"{TableName(*old['table'])} and {table} would both be copied to {copy.name}. "
-                "Leave one out of the tables. If it is gone, pass --overwrite (overwrite=True)."
-            )
-        if replaces_rows and not (ours or job.overwrite):
-            raise ConfigurationError(
-                f"The target's table {copy.name} has rows that were not copied from this source, "
-                "and a snapshot would delete them. Check the order of source and target. To "
-                "replace them, pass --overwrite (overwrite=True); to keep them and apply only "
-                """new changes, --drop this name and start with --snapshot never."""
-            )
+        self.check_claim(store, table, copy, replaces_rows)
         claim = {"version": _CLAIM_VERSION, "name": job.name, "table": list(table)}
         claim |= {"source": job.peer.identity, "two_way": job.two_way, "token": new_version()}
         store.save(key, orjson.dumps(claim))
@@ -129,6 +141,11 @@ class Replica(ABC):
         if theirs == claim:
             store.delete(key)
             raise ConfigurationError("The source and the target are the same database.")
+        if (theirs.get("name"), theirs.get("source")) == (job.name, job.peer.identity):
+            raise ConfigurationError(
+                f"{table} is itself a copy that {job.name!r} made. Name one database in the "
+                "source's URL, or leave the target's out of the tables."
+            )
         if (
             theirs.get("source") == self._peer.identity
             and not (job.two_way and theirs["two_way"])

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, Final
 
 from cdc_engine import urls
 from cdc_engine.engine import Engine
-from cdc_engine.errors import ConfigurationError, HandlerError, OffsetStoreUnavailable
+from cdc_engine.errors import (
+    ConfigurationError,
+    HandlerError,
+    OffsetStoreUnavailable,
+    SourceUnavailable,
+)
 from cdc_engine.events import ChangeEvent
 from cdc_engine.notices import SchemaChange, SnapshotEvent
 from cdc_engine.registry import Names
 from cdc_engine.runtime.plan import ErrorPolicy, Plan, SnapshotMode, Transform
+from cdc_engine.runtime.surroundings import STOP_TIMEOUT
 from cdc_engine.sinks.replication.comparison import Comparison
 from cdc_engine.sinks.replication.replica import Job, Replica
+from cdc_engine.sinks.replication.reshaping import guarded
 from cdc_engine.sources import source_from_url
 from cdc_engine.sources.base import Reader, Scan, Source
 from cdc_engine.tables import TableName
@@ -48,11 +55,13 @@ class Replication(Engine):
         source = source_from_url(source) if isinstance(source, str) else source
         if not isinstance(source, Source) or not isinstance(target, str):
             raise ConfigurationError("Pass the source and the target as URLs.")
-        steps = (transforms,) if callable(transforms) else tuple(transforms)
-        job = Job(source, name, bool(steps), overwrite, two_way, self._read_again)
+        steps = tuple(guarded([transforms] if callable(transforms) else list(transforms)))
+        job = Job(source, name, steps, overwrite, two_way, self._read_again)
         self._replica = _replica_for(target, job)
         self._policy = on_error
         self._foreground = False
+        self.interrupted = False
+        """Whether `stop()` or a signal ended the last run, which may then not have caught up."""
         self._rereads = 0
         self._requested: set[TableName] = set()
         super().__init__(
@@ -73,7 +82,8 @@ class Replication(Engine):
         return f"Replication({self._settings.source!r}, {self.offsets!r}, name={self.name!r})"
 
     def run(self, until_caught_up: bool = False, timeout: float | None = None) -> None:
-        self._foreground = True
+        self._check_first_start()
+        self._foreground, self.interrupted = True, False
         try:
             if until_caught_up:
                 self._catch_up(lambda left: Engine.run(self, True, left), timeout)
@@ -82,13 +92,22 @@ class Replication(Engine):
         finally:
             self._foreground = False
 
+    def start(self) -> None:
+        self._check_first_start()
+        self.interrupted = False
+        super().start()
+
+    def stop(self, timeout: float | None = STOP_TIMEOUT) -> None:
+        self.interrupted = True
+        super().stop(timeout)
+
     def wait_caught_up(self, timeout: float | None = None) -> None:
         self._catch_up(super().wait_caught_up, timeout)
 
     def verify(self) -> list[Comparison]:
         """Read both sides, and compare each table's rows. A change in flight is a difference."""
         with self._replica.job.reader() as reader:
-            tables = self._tables(reader)
+            tables = self._tables(reader, with_transforms=True)
             return [self._replica.compare(name, self._scan(reader, name)) for name in tables]
 
     def drop(self) -> None:
@@ -96,12 +115,24 @@ class Replication(Engine):
         super().drop()
         self._replica.drop()
 
+    def _check_first_start(self) -> None:
+        """Refusing only at the snapshot would leave a slot behind, on what may be no source."""
+        settings = self._settings
+        self._require_stopped("Stop it before starting it again.")
+        if settings.snapshot != "never" and settings.start_at is None:
+            passing = suppress(SourceUnavailable, OffsetStoreUnavailable)  # The engine will wait.
+            with passing, closing(self._replica.store) as store:
+                if store.load(self.name) is None:
+                    self._replica.check(self._captured())
+
     def _catch_up(self, attempt: Callable[[float | None], None], timeout: float | None) -> None:
         """A change can call for a snapshot after the engine has decided that it is the last."""
         started, rereads = time.monotonic(), -1
         while rereads != self._rereads:
             rereads = self._rereads
             attempt(timeout and max(timeout - (time.monotonic() - started), 0))
+            if self.interrupted:
+                return
         self._replica.caught_up(self._captured)
 
     def _write(self, events: list[ChangeEvent]) -> None:
@@ -148,10 +179,13 @@ class Replication(Engine):
         with self._replica.job.reader() as reader:
             return self._tables(reader)
 
-    def _tables(self, reader: Reader) -> list[TableName]:
+    def _tables(self, reader: Reader, with_transforms: bool = False) -> list[TableName]:
         plan, listing = Plan(self._settings, ()), reader.list_tables()
         plan.resolve(listing)
-        return plan.selection.among(listing)
+        capture = plan.capture(listing)
+        if with_transforms:
+            plan.check_transforms(reader, capture)
+        return list(capture.tables)
 
     def _scan(self, reader: Reader, table: TableName) -> Iterator[list[ChangeEvent]]:
         with closing(reader.scan(Scan(table))) as chunks:

@@ -15,9 +15,11 @@ from cdc_engine.sinks.replication.changes import KeyedChanges, KeylessChanges
 from cdc_engine.sinks.replication.comparison import Comparison, Fingerprint, compare
 from cdc_engine.sinks.replication.layout import Layout
 from cdc_engine.sinks.replication.replica import Job, Replica, TargetError
+from cdc_engine.sinks.replication.reshaping import shape_after
 from cdc_engine.sinks.replication.schema import Schema
 from cdc_engine.sinks.replication.target import Field, SqlTarget, TargetTable
 from cdc_engine.tables import Table, TableName
+from cdc_engine.transforms.base import column_names
 from cdc_engine.values import UNAVAILABLE
 
 _UPDATE: Final = Op.UPDATE
@@ -39,6 +41,21 @@ def _target_for(scheme: str, url: str, job: Job) -> SqlTarget:
     return MySQLTarget(url, job)
 
 
+def _claimed_name(target: SqlTarget, table: TableName) -> TableName:
+    name = target.name_for(table)
+    return TableName(*map(str.lower, name)) if target.ignores_case_of_tables() else name
+
+
+def _old_row(event: ChangeEvent) -> Row:
+    """With no key, only the whole of it finds the row."""
+    if event.before is None or event.shape.old_rows_fix:
+        raise TargetError(
+            f"A change to {event.shape.name} has neither a key nor the old row. Keep its key "
+            f"through the transforms. {event.shape.old_rows_fix or ''}".strip()
+        )
+    return event.before
+
+
 class SqlReplica(Replica):
     def __init__(self, scheme: str, url: str, job: Job) -> None:
         self._target = _target_for(scheme, url, job)
@@ -50,6 +67,15 @@ class SqlReplica(Replica):
         if connection is not self._target.db:
             self._target.db = connection
             self.forget()
+
+    def check(self, tables: list[TableName]) -> None:
+        target = copy.copy(self._target)
+        with closing(target.connect()) as target.db:
+            for table in tables:
+                with target.explained(table):
+                    found = target.describe(target.name_for(table))
+                    if found and target.has_rows(found):
+                        self.check_claim(self.store, table, _claimed_name(target, table), True)
 
     def forget(self) -> None:
         self._schema = Schema(self._target)
@@ -74,13 +100,14 @@ class SqlReplica(Replica):
             found = schema.find(table)
             has_rows = found is not None and target.has_rows(found)
             self._claim(table, has_rows)
-            if not self.job.has_transforms:  # With them, only a row tells the columns.
-                columns = dict.fromkeys(column.name for column in shape.columns)
-                found = schema.ensure(shape, columns, shape.key)
-            if found and has_rows and not shape.key:
-                target.clear(found)
-            elif found and has_rows and not self.job.two_way:
-                schema.mark_stale(table, found, self._key_in(found, shape))
+            if known := shape_after(self.job.transforms, shape):
+                shape = known
+                found = schema.ensure(shape, dict.fromkeys(column_names(shape)), shape.key)
+            if found and has_rows:
+                if key := self._key_in(found, shape):
+                    schema.mark_stale(table, found, key)
+                else:
+                    target.clear(found)
 
     def end_snapshot(self, table: TableName) -> None:
         with self._target.explained(table):
@@ -95,16 +122,14 @@ class SqlReplica(Replica):
             schema = Schema(target)
             if not (found := schema.find(table)):
                 rows = sum(map(len, chunks))
-                absent = ("the table",) if rows or not self.job.has_transforms else ()
+                absent = ("the table",) if rows or not self.job.transforms else ()
                 return Comparison(str(table), rows, missing=rows, absent=absent)
             sides = _Sides(target, schema, found)
             result = compare(table, sides.source(chunks), sides.target())
             return replace(result, absent=tuple(f"the column {name}" for name in sides.lacking))
 
     def _claim(self, table: TableName, replaces_rows: bool) -> None:
-        name = self._target.name_for(table)
-        if self._target.ignores_case_of_tables():
-            name = TableName(*map(str.lower, name))
+        name = _claimed_name(self._target, table)
         self.claim(self._target.store_for_claims(), table, name, replaces_rows)
         self._schema.claimed.add(table)
 
@@ -138,8 +163,8 @@ class SqlReplica(Replica):
                 changes = None
             changes = changes or (KeyedChanges if layout.key else KeylessChanges)(layout)
             if isinstance(changes, KeylessChanges):
-                if event.before is not None:
-                    changes.remove(layout.row(event.before, event.exact_before))
+                if after is None or event.op is _UPDATE:
+                    changes.remove(layout.row(_old_row(event), event.exact_before))
             elif after is None:
                 changes.remove(layout.key_of(layout.row(event.before or {}, event.exact_before)))
             elif event.op is _UPDATE:
@@ -153,7 +178,7 @@ class SqlReplica(Replica):
         """For a row that may have other columns than its shape. None if it is not written."""
         if event.after is None:
             if not event.shape.key:
-                return self._layout(event, event.before or {})
+                return self._layout(event, _old_row(event))
             return self._layout(event, event.key) if self._schema.find(event.shape.name) else None
         row = {name: value for name, value in event.after.items() if value is not UNAVAILABLE}
         if len(row) < len(event.after):
