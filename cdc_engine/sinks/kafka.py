@@ -1,0 +1,92 @@
+"""Debezium's topics, keys, headers and tombstones, on Kafka."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from cdc_engine.debezium.connect import schema_prefix
+from cdc_engine.errors import CDCError
+from cdc_engine.events import ChangeEvent
+from cdc_engine.sinks.records import Encoder
+from cdc_engine.sources.kafka.cluster import Cluster
+
+_DEFAULTS: Final = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # Java's, so that a key stays where Debezium put it.
+    "compression.type": "lz4",
+    "delivery.timeout.ms": 30_000,
+    "queue.buffering.max.kbytes": 64 << 10,
+}
+_UNSAFE_UNLESS: Final = {
+    "acks": ("all", "-1"),
+    "request.required.acks": ("all", "-1"),
+    "transactional.id": (),
+}
+
+
+class KafkaSink:
+    """A batch handler that returns once the brokers have acknowledged every record.
+
+    `config` goes to librdkafka. `modes` are `decimal=`, `time=` and `binary=`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        config: Mapping[str, Any] | None = None,
+        *,
+        schema: bool = False,
+        tombstones: bool = True,
+        **modes: str,
+    ) -> None:
+        self._cluster = Cluster(url, config)
+        self._cluster.forbid(_UNSAFE_UNLESS)
+        self._encoder = Encoder(schema, tombstones, modes)
+        self._producer: Any = None
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"KafkaSink({str(self._cluster)!r})"
+
+    def __call__(self, events: Sequence[ChangeEvent]) -> None:
+        from confluent_kafka import KafkaException, Producer
+
+        if isinstance(events, ChangeEvent):
+            events = [events]
+        failures: list[tuple[Any, str]] = []
+
+        def delivered(error: Any, message: Any) -> None:
+            if error:
+                failures.append((error, message.topic()))
+
+        with self._lock:  # A flush serves every thread's callbacks, so batches take turns.
+            producer = self._producer
+            if producer is None:
+                producer = self._producer = self._cluster.client(Producer, _DEFAULTS)
+            topic = ""
+            try:
+                for topic, key, value, headers in self._encoder.records(events):
+                    options = {"key": key, "headers": headers, "on_delivery": delivered}
+                    try:
+                        producer.produce(schema_prefix(topic), value, **options)
+                    except BufferError:
+                        producer.flush()
+                        if failures:
+                            break
+                        producer.produce(schema_prefix(topic), value, **options)
+            except KafkaException as error:
+                failures.append((error.args[0], topic))
+            finally:
+                producer.flush()
+            if failures:
+                self._producer = None  # After a fatal error it would refuse every record.
+                failure, topic = failures[0]
+                raise CDCError(f"A record for {topic} was not stored: {self._explain(failure)}")
+
+    def _explain(self, error: Any) -> str:
+        said = str(self._cluster.explain(error))
+        if error.name() == "MSG_SIZE_TOO_LARGE":
+            return f"{said}. Raise message.max.bytes in config=, and the topic's max.message.bytes."
+        return said

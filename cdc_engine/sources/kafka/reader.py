@@ -1,0 +1,171 @@
+"""Kafka's side of the `Reader` interface. A position maps partitions to their next offsets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Final
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from cdc_engine.commits import Json
+from cdc_engine.errors import CDCError, ConfigurationError, PositionLost
+from cdc_engine.events import ChangeEvent
+from cdc_engine.selection import Listing
+from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
+from cdc_engine.sources.kafka.envelopes import Envelopes, Progress
+from cdc_engine.sources.kafka.member import TIMEOUT, Member, offsets_in, partitions_at, place_of
+from cdc_engine.tables import Table, TableName
+
+if TYPE_CHECKING:
+    from cdc_engine.sources.kafka.source import KafkaSource
+
+_DEFAULTS: Final = {
+    "enable.auto.commit": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "partition.assignment.strategy": "cooperative-sticky",
+    "queued.max.messages.kbytes": 16 << 10,
+    "fetch.queue.backoff.ms": 10,
+    "session.timeout.ms": 15_000,
+}
+_ASK_GROUP_SECONDS: Final = 0.25
+
+
+class KafkaReader(Reader):
+    def __init__(self, source: KafkaSource, context: Context) -> None:
+        self._source = source
+        self._cluster = cluster = source.cluster
+        self._context = context
+        group = f"cdc_engine-{os.urandom(8).hex()}" if context.ephemeral else context.name
+        self._consumer = cluster.client(Consumer, {**_DEFAULTS, "group.id": group})
+        self._envelopes = Envelopes(cluster.path)
+        self._partitions: dict[str, list[int]] = {}
+        self._topics: list[str] = []
+        self._next: Mapping[str, int] = {}
+        self._member: Member | None = None
+        self._failure: CDCError | None = None
+        self._of_group: dict[str, int] = {}
+        self._ask_group_at = 0.0
+
+    def list_tables(self) -> Listing:
+        with self._explained():
+            topics = self._consumer.list_topics(timeout=TIMEOUT).topics
+        self._partitions = {name: list(topic.partitions) for name, topic in topics.items()}
+        return Listing(sorted(filter(None, map(self._envelopes.table_of, topics))))
+
+    def check(self, capture: Capture) -> None:
+        return
+
+    def describe(self, table: TableName) -> Table:
+        return Table(table, (), (), self._topic_of(table))
+
+    def create(self, capture: Capture, start_at: Any) -> Json:
+        if start_at is not None:
+            raise ConfigurationError("On Kafka, set the group's offsets instead of start_at=.")
+        topics = list(map(self._topic_of, capture.tables))
+        if self._context.ephemeral:
+            return {"next": {place: end for place, (_, end) in self._ranges(topics).items()}}
+        if not self._source.lost_position:
+            return {"next": {}}
+        self._source.lost_position = False
+        return {"next": {place: first for place, (first, _) in self._ranges(topics).items()}}
+
+    def open(self, capture: Capture, position: Json) -> None:
+        self._next = position["next"]
+        self._member = Member(
+            self._consumer, self._cluster, self._next, not self._context.ephemeral
+        )
+
+    def track(self, capture: Capture, known: Mapping[TableName, Json]) -> Mapping[TableName, Json]:
+        assert self._member
+        self._topics = list(map(self._topic_of, capture.tables))
+        self._member.follow(self._topics)
+        return dict.fromkeys(capture.tables)
+
+    def read(self, timeout: float) -> Batch | None:
+        assert self._member
+        if self._failure:
+            raise self._failure
+        try:
+            messages = self._member.take(timeout)
+        except PositionLost:
+            self._source.lost_position = True
+            raise
+        progress, events = Progress(self._next), []
+        for message in messages:
+            place = place_of(message.topic(), message.partition())
+            if message.error():  # The end of a partition, which may lie behind its last message.
+                progress.steps.append((place, message.offset()))
+                continue
+            try:
+                event = self._envelopes.event_in(message, progress)
+            except CDCError as error:
+                self._failure = error  # What came before it is still delivered.
+                break
+            progress.steps.append((place, message.offset() + 1))
+            events += [event] if event else []
+        if not progress.steps:
+            return None
+        position = progress.position_after(len(progress.steps))
+        self._next = position["next"]
+        return Batch(list(events), position, sum(event.size for event in events))
+
+    def confirm(self, position: Json) -> None:
+        if self._member:
+            self._member.confirm(position["next"])
+
+    def mark(self) -> Json:
+        ranges = self._ranges(self._topics)
+        return {place: end for place, (first, end) in ranges.items() if end > first}
+
+    def reached(self, mark: Json) -> bool:
+        """Partitions that other members read count once the group has committed them."""
+        behind = {place: end for place, end in mark.items() if self._next.get(place, 0) < end}
+        if behind and monotonic() > self._ask_group_at and not self._context.ephemeral:
+            with self._explained():
+                committed = self._consumer.committed(partitions_at(behind), TIMEOUT)
+            self._of_group |= offsets_in(committed)
+            self._ask_group_at = monotonic() + _ASK_GROUP_SECONDS
+        return all(self._of_group.get(place, 0) >= end for place, end in behind.items())
+
+    def scan(self, scan: Scan) -> Generator[Chunk, None, None]:
+        raise ConfigurationError("Kafka has no rows to read again. Ask the producing engine.")
+
+    def beyond(self, events: Sequence[ChangeEvent], cursor: Json) -> list[bool]:
+        return [False] * len(events)
+
+    def drop(self) -> None:
+        """Put the group back to the oldest records."""
+        topics = list(map(self._topic_of, self.list_tables().tables))
+        firsts = {place: first for place, (first, _) in self._ranges(topics).items()}
+        if firsts:
+            with self._explained():
+                self._consumer.commit(offsets=partitions_at(firsts), asynchronous=False)
+
+    def close(self) -> None:
+        (self._member or self._consumer).close()
+
+    def _topic_of(self, table: TableName) -> str:
+        return f"{self._cluster.path}.{table}"
+
+    def _ranges(self, topics: list[str]) -> dict[str, tuple[int, int]]:
+        ranges = {}
+        with self._explained():
+            for topic in topics:
+                for number in self._partitions.get(topic, ()):
+                    partition = TopicPartition(topic, number)
+                    found = self._consumer.get_watermark_offsets(partition, TIMEOUT)
+                    ranges[place_of(topic, number)] = found
+        return ranges
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            if self._member is None:
+                self._consumer.poll(0)  # Serves the error callback, which tells the cause.
+            raise self._cluster.explain(error.args[0]) from None
