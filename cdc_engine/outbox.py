@@ -18,7 +18,8 @@ import orjson
 
 from cdc_engine.commits import Op
 from cdc_engine.debezium import fields
-from cdc_engine.debezium.envelope import Format, as_it_is
+from cdc_engine.debezium.envelope import as_it_is
+from cdc_engine.debezium.format import Format
 from cdc_engine.engine import Engine
 from cdc_engine.errors import ConfigurationError, DecodeError, raise_problems
 from cdc_engine.events import ChangeEvent

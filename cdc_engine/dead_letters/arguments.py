@@ -12,8 +12,8 @@ from typing import Any, Final
 
 from cdc_engine.commits import Commit, Json, Op, same_value
 from cdc_engine.dead_letters import values, wire
-from cdc_engine.debezium.envelope import Format
 from cdc_engine.debezium.fields import Modes, fixed
+from cdc_engine.debezium.format import Format
 from cdc_engine.events import ChangeEvent, Row
 from cdc_engine.notices import Message, SchemaChange, SnapshotEvent, Transaction
 from cdc_engine.tables import Column, Table, TableName

@@ -13,7 +13,6 @@ import orjson
 
 from cdc_engine.debezium import connect
 from cdc_engine.debezium.fields import Field, Modes, Schema, base64
-from cdc_engine.debezium.format import Format as Format
 from cdc_engine.tables import Table
 from cdc_engine.values import UNAVAILABLE, dump_json
 

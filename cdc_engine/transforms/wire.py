@@ -8,8 +8,9 @@ from typing import Any, Final
 
 from cdc_engine.commits import Commit, Op
 from cdc_engine.debezium import connect
-from cdc_engine.debezium.envelope import Format, as_it_is
+from cdc_engine.debezium.envelope import as_it_is
 from cdc_engine.debezium.fields import Modes, Schema, member
+from cdc_engine.debezium.format import Format
 from cdc_engine.errors import ConfigurationError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.runtime.handlers import names

@@ -12,7 +12,8 @@ from bson.errors import BSONError
 
 from cdc_engine.commits import Commit, Json, Op
 from cdc_engine.debezium import connect, fields
-from cdc_engine.debezium.envelope import PLACEHOLDER, Format, RowFormat
+from cdc_engine.debezium.envelope import PLACEHOLDER, RowFormat
+from cdc_engine.debezium.format import Format
 from cdc_engine.errors import DecodeError
 from cdc_engine.events import ChangeEvent, Row
 from cdc_engine.sinks.records import ID_HEADER, TYPES_FORMAT, TYPES_HEADER
