@@ -58,7 +58,7 @@ def database_for(request):
     return build
 
 
-@pytest.mark.parametrize("code", blocks())
+@pytest.mark.parametrize("code", list(blocks()))
 def test_example_runs(code, database_for, tmp_path):
     urls = {scheme: database_for(scheme).url for scheme in set(URL.findall(code))}
     script = tmp_path / "example.py"

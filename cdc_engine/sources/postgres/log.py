@@ -147,7 +147,7 @@ class Log:
             elif has_news:
                 return
             elif not messages:
-                stream.wait(timeout - waited)
+                stream.idle(timeout - waited, self._sessions.context.stopping)
 
     def _await_visibility(self, xids: list[int]) -> None:
         """A commit is streamed once it is flushed, which can be before queries see it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import selectors
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from time import monotonic
@@ -57,13 +58,17 @@ class Copy:
         return monotonic() - self._heard_at
 
     def _wait_for(self, events: int, timeout: float) -> None:
+        if not self._hears(events, timeout):
+            self._connection.note_silence(self.silence)
+
+    def _hears(self, events: int, timeout: float) -> bool:
         with _Selector() as selector:
             selector.register(self._pgconn.socket, events)
-            if selector.select(timeout):
-                self.heard()
-                self._pgconn.consume_input()
-            else:
-                self._connection.note_silence(self.silence)
+            if not selector.select(timeout):
+                return False
+        self.heard()
+        self._pgconn.consume_input()
+        return True
 
     def _collect_results(self) -> None:
         """Up to the start of a COPY or the end of the command, which raises if it failed."""
@@ -104,6 +109,11 @@ class ReplicationStream(Copy):
         if messages:
             self.heard()
         return messages
+
+    def idle(self, timeout: float, stopping: threading.Event) -> None:
+        """Unlike `wait`, a stop leaves the connection open, for the last confirmation."""
+        if not self._hears(selectors.EVENT_READ, timeout) and not stopping.is_set():
+            self._connection.note_silence(self.silence)
 
     def send_status(self, received: int, flushed: int = 0, ping: bool = False) -> None:
         now = time.time_ns() // 1000 - POSTGRES_EPOCH_US
