@@ -49,14 +49,14 @@ def add_engine_commands(commands: Any, project_engine: Callable[[], Engine] | No
         parser.set_defaults(
             run=_lazily(function), project_engine=project_engine, takes_tables=tables
         )
-        parser.set_defaults(words=[], name=None, offsets=None)
+        parser.set_defaults(words=[], name=None, offsets=None, start_at=None)
         if project_engine is None:
             shown = "TARGET [TABLE ...]" if tables else "TARGET"
             parser.usage = f"%(prog)s [options] [{shown}]"
             parser.add_argument("words", nargs="*", metavar="TARGET", help=_TARGET_HELP)
             if named:
                 parser.add_argument("--name", help="with a URL: the engine's name")
-                parser.add_argument("--offsets", metavar="URL", help="with a URL: its offset store")
+                parser.add_argument("--offsets", metavar="URL", help="its offset store")
         elif tables:
             parser.add_argument("words", nargs="*", metavar="TABLE")
         parser.add_argument("--verbose", action="store_true", help="log more, with tracebacks")
@@ -71,6 +71,7 @@ def add_engine_commands(commands: Any, project_engine: Callable[[], Engine] | No
     run.add_argument("--timeout", type=float, metavar="SECONDS")
     run.set_defaults(handlers=[])
     if project_engine is None:
+        run.add_argument("--start-at", metavar="OFFSET", help="Debezium's offsets file, or slot")
         run.add_argument(
             "--handler",
             action="append",

@@ -44,7 +44,10 @@ class Target:
             )
         self.tables = [name for word in self.tables for name in word.split(",") if name]
         if target and _DEBEZIUM_FILE.fullmatch(target):
-            self.engine = Engine.from_debezium(target)
+            start_at, offsets = arguments.start_at, arguments.offsets
+            self.engine = Engine.from_debezium(target, start_at=start_at, offsets=offsets)
+        elif arguments.start_at:
+            raise ConfigurationError("--start-at goes with a Debezium file.")
         elif target and _REFERENCE.fullmatch(target):
             self.engine, self.is_code = load(target, "engine"), True
             if not isinstance(self.engine, Engine):
@@ -52,7 +55,7 @@ class Target:
         else:
             self.is_url = True
             self.engine = self._at(target or _url_from_environment(), arguments, default_name)
-        if not self.is_url and (arguments.name or arguments.offsets):
+        if (arguments.name and not self.is_url) or (arguments.offsets and self.is_code):
             raise ConfigurationError(f"{target} has its own name and offsets. Drop those options.")
 
     def refuse_tables_unless_url(self) -> None:

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,7 +44,7 @@ def _process(properties, *arguments):
                 return line
 
             try:
-                yield next_line
+                yield process, next_line
             finally:
                 process.kill()
 
@@ -51,12 +52,34 @@ def _process(properties, *arguments):
 @contextmanager
 def records(properties):
     """An endless iterator over dicts of `topic`, `key` and `value`."""
-    with _process(properties) as next_line:
+    with _process(properties) as (_, next_line):
         yield (json.loads(line) for line in iter(next_line, None))
+
+
+@contextmanager
+def running(properties):
+    """A function that gives the records so far. Leaving the block stops Debezium by SIGTERM."""
+    found = []
+
+    def collect():
+        while True:
+            found.append(json.loads(next_line()))
+
+    def so_far():
+        if collecting.done() and process.returncode is None:
+            collecting.result()
+        return found[:]
+
+    with ThreadPoolExecutor(1) as pool, _process(properties) as (process, next_line):
+        collecting = pool.submit(collect)
+        yield so_far
+        process.terminate()
+        process.wait()
+        collecting.exception()
 
 
 def count(properties, expected):
     """Events a second and CPU seconds an event, timed from the first batch to the last."""
-    with _process(properties, expected) as next_line:
+    with _process(properties, expected) as (_, next_line):
         events, seconds, cpu_seconds = map(float, next_line().split())
     return events / seconds, cpu_seconds / events

@@ -49,7 +49,7 @@ def engine_from(config: Config, **overrides: Any) -> Engine:
         raise ConfigurationError(f"connector.class={class_name} is not supported. Use {known}.")
     connect, namespace, table = _PARTS[connector]
     prefix = keys.get("topic.prefix") or keys.get("database.server.name", "mongodb.name")
-    keys.get("database.server.name"), keys.get("mongodb.name")  # topic.prefix replaced them.
+    keys.ignore("database.server.name", "mongodb.name")  # topic.prefix replaced them.
     if not re.fullmatch(r"[\w.\-]+", prefix or keys.require("topic.prefix"), re.ASCII):
         raise ConfigurationError(f"topic.prefix={prefix} may hold only letters, digits and ._-")
     start_at = overrides.pop("start_at", None)
@@ -61,14 +61,16 @@ def engine_from(config: Config, **overrides: Any) -> Engine:
         "snapshot": keys.choice("snapshot.mode", _SNAPSHOTS, "initial"),
     }
     if start_at is not None:
-        position = position_from(start_at, connector, prefix)
-        options["start_at"] = "slot" if position is None else position
+        options["start_at"] = position_from(start_at, connector, prefix)
     hiding = field_transforms(keys) if connector == "mongodb" else column_transforms(keys)
     own = overrides.pop("transforms", ())
     transforms: list[Any] = [*hiding, *message_transforms(keys, connector)]
     transforms += [own] if callable(own) else own
     keys.refuse_the_rest()
-    return Engine(**options | overrides, transforms=transforms)
+    engine = Engine(**options | overrides, transforms=transforms)
+    if connector == "postgresql":
+        options["source"].stored = engine.offsets.load
+    return engine
 
 
 def _tables(namespaces: NameList, tables: NameList) -> list[str]:

@@ -109,7 +109,7 @@ def _unwrap(keys: Keys, prefix: str) -> Transform:
     deletes = keys.choice(f"{prefix}delete.handling.mode", older, "")
     if not keys.flag(f"{prefix}drop.tombstones", True):
         deletes = {"rewrite": "rewrite-with-tombstone"}.get(deletes, "tombstone")
-    keys.get(f"{prefix}replace.null.with.default")
+    keys.ignore(f"{prefix}replace.null.with.default")
     return flatten(
         deletes=keys.choice(f"{prefix}delete.tombstone.handling.mode", _DELETES, deletes),
         add_fields=keys.items(f"{prefix}add.fields"),
@@ -126,6 +126,7 @@ def _outbox(keys: Keys, prefix: str) -> Transform:
             raise ConfigurationError(f"{key}: {item} is not supported. Use column:header[:name].")
         headers[alias or column] = column
     keys.choice(f"{prefix}table.op.invalid.behavior", {"warn": 0, "error": 0}, "warn")
+    keys.choice(f"{prefix}route.tombstone.on.empty.payload", {"false": 0}, "false")
     return _AnyOutbox(
         columns={
             name: keys.get(prefix + key, default=name) for name, key in _OUTBOX_COLUMNS.items()

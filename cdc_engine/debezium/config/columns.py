@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from cdc_engine.debezium.config.files import shown
 from cdc_engine.debezium.config.keys import Keys, any_matches
 from cdc_engine.debezium.config.lists import NameList
 from cdc_engine.errors import ConfigurationError, raise_problems
@@ -69,14 +70,10 @@ def _java_serialized(text: str) -> bytes:
     return b"\xac\xed\x00\x05" + tag + len(data).to_bytes(width) + data
 
 
-def _shown(key: str) -> str:
-    return re.sub(r"(?<=\.salt\.).*", "***", key)
-
-
 def _unmatched(key: str, patterns: list[re.Pattern[str]], tables: list[Table]) -> list[str]:
     names = [f"{table.name}.{column.name}" for table in tables for column in table.columns]
     return [
-        f"{_shown(key)}: {pattern.pattern} matches no column of a captured table. Write it as "
+        f"{shown(key)}: {pattern.pattern} matches no column of a captured table. Write it as "
         "schema.table.column, or remove it."
         for pattern in patterns
         if not any(map(pattern.fullmatch, names))
@@ -123,19 +120,19 @@ class _Masked(TableTransform):
         }
         if not hidden:
             return None
-        _refuse_key(_shown(self._key), table, set(hidden))
+        _refuse_key(shown(self._key), table, set(hidden))
         for column in hidden.values():
             if not re.search(r"(char|text|varying)[a-z]*(\(\d+\))?( |$)", column.type):
                 raise ConfigurationError(
-                    f"{_shown(self._key)} names {table.name}.{column.name}, which holds no text, "
+                    f"{shown(self._key)} names {table.name}.{column.name}, which holds no text, "
                     "so Debezium may not have hidden it. Use cdc_engine.transforms.mask for it."
                 )
         # Debezium writes a constant mask for a null too, so that a null does not show.
         skipped = [UNAVAILABLE] if ".mask.with." in self._key else [UNAVAILABLE, None]
 
         def edit(row: dict[str, Any]) -> dict[str, Any]:
-            shown = [name for name in hidden if name in row and row[name] not in skipped]
-            return row | {name: self._hide(row[name], hidden[name]) for name in shown}
+            present = [name for name in hidden if name in row and row[name] not in skipped]
+            return row | {name: self._hide(row[name], hidden[name]) for name in present}
 
         def apply(event: ChangeEvent) -> ChangeEvent:
             return edit_rows(event, edit, lambda name: None if name in hidden else name)

@@ -26,7 +26,7 @@ _MYSQL_TLS: Final = {
 
 def postgres(keys: Keys, takes_over: bool) -> Source:
     """Debezium's slot and publication are used for a takeover, and where they are the user's."""
-    from cdc_engine.sources.postgres import PostgresSource
+    from cdc_engine.debezium.config.slots import Successor
 
     slot = keys.get("slot.name", default="debezium")
     publication = keys.get("publication.name", default="dbz_publication")
@@ -35,9 +35,11 @@ def postgres(keys: Keys, takes_over: bool) -> Source:
     tls = ("sslmode", "sslcert", "sslkey", "sslpassword", "sslrootcert")
     options = {name: value for name in tls if (value := keys.get(f"database.{name}"))}
     database = quote(keys.require("database.dbname"), safe="")
-    return PostgresSource(
+    keys.ignore("database.include.list", "database.whitelist")  # As this connector does.
+    return Successor(
         f"{_address(keys, 'postgresql', 5432)}/{database}?{urlencode(options, quote_via=quote)}",
         password=keys.get("database.password") or None,
+        theirs=(slot, publication),
         slot=slot if takes_over else None,
         publication=publication if takes_over or is_given else None,
         failover=keys.flag("slot.failover", True),
@@ -47,6 +49,7 @@ def postgres(keys: Keys, takes_over: bool) -> Source:
 def mysql(keys: Keys, takes_over: bool) -> Source:
     from cdc_engine.sources.mysql import MySQLSource
 
+    keys.ignore("database.dbname")  # As this connector does.
     mode = keys.choice("database.ssl.mode", _MYSQL_TLS, "preferred")
     url = f"{_address(keys, 'mysql', 3306)}/?ssl_mode={mode}"
     return MySQLSource(url, password=keys.get("database.password") or None)

@@ -38,6 +38,11 @@ def load(config: Config) -> dict[str, str]:
     return {key: _as_text(key, value) for key, value in entries if value is not None}
 
 
+def shown(key: str) -> str:
+    """The key of a hashed column ends with its salt, which is a secret."""
+    return re.sub(r"(?<=\.salt\.).*", "***", key)
+
+
 def resolved(key: str, value: str) -> str:
     """Fills in `${env:NAME}`, `${NAME}` and `${file:path:key}`."""
 
@@ -47,11 +52,13 @@ def resolved(key: str, value: str) -> str:
             path, _, name = name.rpartition(":")
             found = _properties(_text(Path(path)), path).get(name)
         elif not re.fullmatch(r"\w+", name):
-            raise ConfigurationError(f"{key} has a ${{...}} that is neither env: nor file:.")
+            raise ConfigurationError(f"{shown(key)} has a ${{...}} that is neither env: nor file:.")
         else:
             found = os.environ.get(name)
         if found is None:
-            raise ConfigurationError(f"{key} refers to {match[0]}, which is not set.")
+            if not provider and "password" in key:  # Kafka Connect takes this for plain text.
+                return match[0]
+            raise ConfigurationError(f"{shown(key)} refers to {match[0]}, which is not set.")
         return found
 
     return _REFERENCE.sub(fill, value)
@@ -108,7 +115,7 @@ def _once_each(pairs: Iterable[tuple[str, Any]], path: object) -> dict[str, Any]
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:
-            raise ConfigurationError(f"{path} gives {key} two different values. Keep one.")
+            raise ConfigurationError(f"{path} gives {shown(key)} two different values. Keep one.")
     return found
 
 
@@ -118,7 +125,7 @@ def _properties(text: str, path: object) -> dict[str, str]:
     for number, line in _logical_lines(text):
         entry = _ENTRY.fullmatch(line)
         key, value = map(_unescaped, entry.groups()) if entry else ("", "")
-        if not re.fullmatch(r"[\w.%\-]+", key) or key == line.strip():
+        if not re.fullmatch(r"[\w.%\-]+(\.salt\..+)?", key) or key == line.strip():
             raise ConfigurationError(f"Line {number} of {path} is no key=value.")
         pairs.append((key, value))
     return _once_each(pairs, path)

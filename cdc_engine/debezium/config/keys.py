@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, TypeVar
 
-from cdc_engine.debezium.config.files import resolved
+from cdc_engine.debezium.config.files import resolved, shown
 from cdc_engine.errors import ConfigurationError, raise_problems
 
 Choice = TypeVar("Choice")
@@ -28,7 +28,8 @@ _IRRELEVANT: Final = re.compile(
     | min\.row\.count\.to\.stream\.results | database\.(server\.id.*|tcpKeepAlive|connectTimeout)
     | database\.(allowPublicKeyRetrieval|connectionTimeZone|serverTimezone|protocol|jdbc\.driver)
     | (event\.(processing|deserialization|converting)\.failure|inconsistent\.schema)\.handling\.mode
-    | mongodb\..*\.ms | capture\.scope | extended\.headers\.enabled | header\.converter
+    | mongodb\.(.*\.ms|members\.auto\.discover)
+    | capture\.scope | extended\.headers\.enabled | header\.converter
     | include\.unknown\.datatypes | (key|value)\.converter\.replace\.null\.with\.default
     | replace\.null\.with\.default | connection\.validation.* | use\.nongraceful\.disconnect""",
     re.VERBOSE,
@@ -74,6 +75,9 @@ class Keys:
             raise ConfigurationError(f"{' and '.join(found)} mean the same and differ. Keep one.")
         return next(iter(found.values()), default)
 
+    def ignore(self, *keys: str) -> None:
+        self._asked.update(keys)
+
     def literal(self, key: str, default: str) -> str:
         """For values in which `${...}` belongs to a transform."""
         self._asked.add(key)
@@ -113,7 +117,7 @@ class Keys:
             if not (key in self._asked or harmless or _IRRELEVANT.fullmatch(key)):
                 close = difflib.get_close_matches(key, self._asked, 1, 0.85)
                 fix = f"Did you mean {close[0]}?" if close else "Remove it to go on without it."
-                problems.append(f"{key} is not supported, and may change the events. {fix}")
+                problems.append(f"{shown(key)} is not supported, and may change the events. {fix}")
         raise_problems(problems)
 
 

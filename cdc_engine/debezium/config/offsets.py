@@ -17,18 +17,26 @@ SLOT: Final = "slot"
 
 # In the file store's Java serialization, each byte array is preceded by its length.
 _JSON_BYTES: Final = re.compile(rb'(?=(\0[\0-\xff]{3})(?:\["|\{"))', re.DOTALL)
-_OFFSET_KEYS: Final = {"lsn", "lsn_commit", "file", "resume_token", "sec"}
+_FILE_NAME: Final = re.compile(r"[^{]*\.[A-Za-z]+")
 
 
 def position_from(start_at: Any, connector: str, prefix: str) -> Any:
-    """What `Engine(start_at=)` takes, or None for where the slot stands."""
+    """What `Engine(start_at=)` takes."""
     if start_at == SLOT:
         if connector != "postgresql":
             raise ConfigurationError("Only PostgreSQL has a slot. Pass Debezium's offset instead.")
-        return None
-    offset = _offset(start_at, prefix)
-    if offset is None:
-        return start_at
+        return SLOT
+    try:
+        offset = _offset(start_at, prefix)
+        if offset is None:
+            return start_at
+        _refuse_unfinished(offset)
+        return _POSITIONS[connector](offset)
+    except (LookupError, ValueError, TypeError, AttributeError):
+        raise ConfigurationError(f"start_at is no offset of a {connector} connector.") from None
+
+
+def _refuse_unfinished(offset: Mapping[str, Any]) -> None:
     snapshotting = str(offset.get("snapshot", offset.get("initsync", False))).lower() != "false"
     done = offset.get("snapshot_completed") or offset.get("last_snapshot_record")
     if (snapshotting and not done) or offset.get("incremental_snapshot_collections"):
@@ -36,20 +44,19 @@ def position_from(start_at: Any, connector: str, prefix: str) -> Any:
             "Debezium stopped in the middle of a snapshot. Let it finish, or leave out start_at= "
             "to take a new one."
         )
-    try:
-        return _POSITIONS[connector](offset)
-    except (KeyError, ValueError, TypeError):
-        raise ConfigurationError(f"start_at is no offset of a {connector} connector.") from None
 
 
-def _postgres(offset: Mapping[str, Any]) -> None:
-    """Debezium confirms only what it has stored, so its slot is the safe place to go on from."""
-    int(offset.get("lsn_commit") or offset["lsn"])
+def _postgres(offset: Mapping[str, Any]) -> str:
+    """What Debezium itself confirms to its slot. The transaction after it may repeat."""
+    lsn = int(offset.get("lsn_commit") or offset.get("lsn_proc") or offset["lsn"])
+    return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
 
 
 def _mysql(offset: Mapping[str, Any]) -> str:
-    """Inside a transaction both point before it, so that transaction repeats."""
-    return offset.get("gtids") or f"{offset['file']}:{int(offset['pos'])}"
+    """A transaction that was begun repeats. Its `pos` is its BEGIN, which follows its GTID."""
+    from cdc_engine.sources.mysql.starts import Within
+
+    return offset.get("gtids") or Within(f"{offset['file']}:{int(offset['pos'])}")
 
 
 def _mongodb(offset: Mapping[str, Any]) -> Any:
@@ -69,7 +76,7 @@ _POSITIONS: Final = {"postgresql": _postgres, "mysql": _mysql, "mongodb": _mongo
 def _offset(start_at: Any, prefix: str) -> Mapping[str, Any] | None:
     """None for one of the engine's own positions."""
     if isinstance(start_at, os.PathLike) or (
-        isinstance(start_at, str) and os.path.isfile(start_at)
+        isinstance(start_at, str) and (_FILE_NAME.fullmatch(start_at) or os.path.isfile(start_at))
     ):
         return _in_file(Path(start_at), prefix)
     if isinstance(start_at, str | bytes) and start_at.lstrip()[:1] in ("{", b"{"):
@@ -81,7 +88,7 @@ def _offset(start_at: Any, prefix: str) -> Mapping[str, Any] | None:
         return None
     if "offsets" in start_at:  # From Kafka Connect's GET /connectors/NAME/offsets.
         return _of_prefix([(o["partition"], o["offset"]) for o in start_at["offsets"]], prefix)
-    return start_at if _OFFSET_KEYS & start_at.keys() else None
+    return None if "_data" in start_at else start_at  # MongoDB's own resume token.
 
 
 def _in_file(path: Path, prefix: str) -> Mapping[str, Any] | None:

@@ -19,6 +19,10 @@ from cdc_engine.sources.mysql.positions import Place, Point
 from cdc_engine.sources.mysql.server import Server
 
 
+class Within(str):
+    """A file and offset that may lie inside a transaction, which is then read from its start."""
+
+
 def now(server: Server) -> Point:
     """The end of the log. Queries that start later see everything before it."""
     head = server.visible_head()
@@ -37,7 +41,7 @@ def given(server: Server, start_at: Any) -> Point:
         return _at_time(server, start_at)
     text = start_at.strip() if isinstance(start_at, str) else ""
     if match := re.fullmatch(r"([^:]+\.\d+):(\d+)", text):
-        return _at_place(server, Place.of(match[1], int(match[2])))
+        return _at_place(server, Place.of(match[1], int(match[2])), isinstance(start_at, Within))
     gtids = None
     with suppress(ValueError):
         gtids = parse_gtids(text, server.mariadb) if text else None
@@ -54,7 +58,7 @@ def given(server: Server, start_at: Any) -> Point:
     return server.point_at(server.head(), gtids, exact=False)
 
 
-def _at_place(server: Server, place: Place) -> Point:
+def _at_place(server: Server, place: Place, within: bool) -> Point:
     ends = {end.file: end for end in server.files()}
     if place.file not in ends:
         raise PositionLost(
@@ -66,7 +70,8 @@ def _at_place(server: Server, place: Place) -> Point:
         lambda group: group.outcome == GAP or group.end <= place.pos,
         place,
     )
-    if point.place != place and place.pos != FIRST_EVENT:
+    may_rewind = within and place <= ends[place.file]
+    if point.place != place and place.pos != FIRST_EVENT and not may_rewind:
         raise ConfigurationError(
             f'start_at="{place}" is not between two transactions. The last such place before it '
             f'is "{point.place}".'

@@ -9,7 +9,7 @@ import java.util.Properties;
 /**
  * Runs Debezium's engine with a properties file. With a count it only counts, and then prints how
  * many records came after the first batch, the seconds and the CPU seconds that they took. With no
- * count it prints every record as a JSON line.
+ * count it prints every record as a JSON line. SIGTERM stops it cleanly.
  */
 public class Peer {
     static long seen, firstBatch, startedAt, cpuAtStart;
@@ -24,7 +24,7 @@ public class Peer {
         long count = arguments.length > 1 ? Long.parseLong(arguments[1]) : 0;
         PrintStream out = new PrintStream(System.out, true, StandardCharsets.UTF_8);
         System.setOut(System.err);
-        DebeziumEngine.create(Json.class)
+        DebeziumEngine<ChangeEvent<String, String>> engine = DebeziumEngine.create(Json.class)
             .using(properties)
             .using((succeeded, message, error) -> {
                 System.err.println(message);
@@ -52,7 +52,14 @@ public class Peer {
                     Runtime.getRuntime().halt(0);
                 }
             })
-            .build()
-            .run();
+            .build();
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            try {
+                engine.close();
+            } catch (Exception error) {
+                error.printStackTrace();
+            }
+        }));
+        engine.run();
     }
 }
