@@ -118,6 +118,7 @@ def test_text_in_place_of_a_path_is_not_echoed(text):
     [
         ("a.json", b'{"database.password": "hunter2",}', "line 1"),
         ("a.json", b'{"a": 1, "a": 2}', "two different values"),
+        ("a.json", b'{"tasks.max": NaN}', "connector.class"),
         ("a.json", b"[]", "connector.class"),
         ("a.json", b'{"database": {"port": 1}}', "flat keys"),
         ("a.properties", b"a=1\nhunter2\n", "Line 2"),

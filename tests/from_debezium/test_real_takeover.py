@@ -13,7 +13,7 @@ from tests.from_debezium.support import as_properties, connector, drain
 from tests.mysql.connector import connector as mysql_connector
 from tests.support import debezium
 from tests.support.database import all_kinds
-from tests.support.helpers import PATIENCE, wait_until
+from tests.support.helpers import PATIENCE, summary, wait_until
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
@@ -32,6 +32,14 @@ def settings(kind, db):
         }
     streaming_only = mysql_connector(db)
     return {key: value for key, value in streaming_only.items() if "snapshot" not in key}
+
+
+def stored_in(file):
+    return {
+        "offset.storage": "org.apache.kafka.connect.storage.FileOffsetBackingStore",
+        "offset.storage.file.filename": file,
+        "offset.flush.interval.ms": 100,
+    }
 
 
 @contextmanager
@@ -80,11 +88,7 @@ def test_no_gap(kind, tmp_path):
     with all_kinds()[kind]() as db:
         db.create("items")
         db.insert("items", range(10))
-        config = settings(kind, db) | {
-            "offset.storage": "org.apache.kafka.connect.storage.FileOffsetBackingStore",
-            "offset.storage.file.filename": offsets,
-            "offset.flush.interval.ms": 100,
-        }
+        config = settings(kind, db) | stored_in(offsets)
         file.write_text(as_properties(debezium.DEFAULTS | config))
         events = []
         with writing(db) as write_more:
@@ -113,6 +117,19 @@ def test_no_gap(kind, tmp_path):
         assert {event.op for event in events} == {"c", "u", "d"}
         repeated = rebuilt(theirs()).keys() & rebuilt(ours).keys()
         assert len(repeated) < updates() / 2
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql-gtid-full", "mongodb"])
+def test_debezium_has_only_taken_its_snapshot(kind, tmp_path):
+    offsets = tmp_path / "offsets.dat"
+    with all_kinds()[kind]() as db:
+        db.create("items")
+        db.insert("items", range(3))
+        config = settings(kind, db) | stored_in(offsets) | {"name": db.name}
+        with debezium.running(config) as theirs:
+            wait_until(lambda: len(theirs()) == 3, START_SECONDS)
+        db.insert("items", [3])
+        assert summary(drain(config, start_at=offsets), db.key) == [("c", 3)]
 
 
 @pytest.mark.parametrize("kind", ["mysql-stock", "mongodb"])

@@ -98,3 +98,11 @@ def test_the_example(db, tmp_path, monkeypatch, capsys):
     engine.run(until_caught_up=True, timeout=PATIENCE)
     topic, value = capsys.readouterr().out.split(" ", 1)
     assert (topic, json.loads(value)["after"]) == ("shop.public.orders", {"id": 1, "phone": "****"})
+
+
+def test_partitions_keep_the_topics_that_debezium_gave_them(db, config):
+    db.sql("CREATE TABLE log (id int PRIMARY KEY) PARTITION BY RANGE (id)")
+    db.sql("CREATE TABLE log_1 PARTITION OF log FOR VALUES FROM (0) TO (9)")
+    db.sql("INSERT INTO log VALUES (1)")
+    events = drain(config | {"table.include.list": "public.log.*"}, start_at="slot")
+    assert [event.topic for event in events] == ["shop.public.log_1"]

@@ -114,8 +114,9 @@ def _read(path: Path) -> Any:
 def _once_each(pairs: Iterable[tuple[str, Any]], path: object) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ConfigurationError(f"{path} gives {shown(key)} two different values. Keep one.")
+        found[key] = value
     return found
 
 
