@@ -43,6 +43,9 @@ class KafkaSink:
     ) -> None:
         self._cluster = Cluster(url, config)
         self._cluster.forbid(_UNSAFE_UNLESS)
+        if str(self._cluster.config.get("enable.idempotence")).lower() in ("false", "f", "0"):
+            # The client's retry would land behind newer changes. The engine's repeats those too.
+            self._cluster.config["message.send.max.retries"] = self._cluster.config["retries"] = 0
         self._encoder = Encoder(schema, tombstones, modes)
         self._producer: Any = None
         self._lock = threading.Lock()

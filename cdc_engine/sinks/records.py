@@ -18,6 +18,9 @@ ID_HEADER = "__cdc_engine.id"
 # What a reader needs in order to turn JSON with no schema back into the source's values.
 TYPES_HEADER = "__cdc_engine.types"
 TYPES_FORMAT = 1
+# PostgreSQL types that Debezium's schemas call plain strings, and that the header names.
+_RANGES = ("int4", "int8", "num", "date", "ts", "tstz")
+_TEXT_TYPES = {"inet", "cidr", *(f"{of}{kind}range" for of in _RANGES for kind in ("", "multi"))}
 
 
 class Record(NamedTuple):
@@ -33,6 +36,7 @@ class Encoder:
         self._options: dict[str, Any] = {"schema": schema, **modes}
         self._tombstones = tombstones
         self._types: WeakKeyDictionary[Table, bytes] = WeakKeyDictionary()
+        self._last_delete: ChangeEvent | None = None  # A batch can end inside a key change.
 
     def records(self, events: Sequence[ChangeEvent]) -> Iterator[Record]:
         for index, event in enumerate(events):
@@ -40,21 +44,29 @@ class Encoder:
             key = _bare(event.key_json(**self._options), "key", form)
             value = _bare(event.to_json(**self._options), "value", form)
             headers = form.headers(event) if form.headers else []
-            if event.op is Op.DELETE and _is_key_change(events[index : index + 2]):
+            previous = events[index - 1] if index else self._last_delete
+            if index + 1 < len(events) and _is_key_change(event, events[index + 1]):
                 headers.append(("__debezium.newkey", events[index + 1].key_json(**self._options)))
-            elif event.op is Op.CREATE and _is_key_change(events[max(index - 1, 0) : index + 1]):
-                headers.append(("__debezium.oldkey", events[index - 1].key_json(**self._options)))
+            elif previous and _is_key_change(previous, event):
+                headers.append(("__debezium.oldkey", previous.key_json(**self._options)))
             own: Headers = [(ID_HEADER, event.id.encode())]
             if form.layer is None:
                 own.append((TYPES_HEADER, self._types_of(event.shape, form)))
             yield Record(event.topic, key, value, headers + own)
             if event.op is Op.DELETE and key and value and self._tombstones and form.tombstones:
                 yield Record(event.topic, key, None, headers)
+        if events and events[-1].op is Op.DELETE:
+            self._last_delete = events[-1]
 
     def _types_of(self, table: Table, form: WireForm) -> bytes:
         if table not in self._types:
             modes = form.modes if self._chosen == Modes() else self._chosen
-            columns = {column.name: _brief(column.wire(modes).schema) for column in table.columns}
+            columns = {
+                column.name: {"type": "string", "name": column.type}
+                if column.type in _TEXT_TYPES
+                else _brief(column.wire(modes).schema)
+                for column in table.columns
+            }
             whole = table.old_rows_fix is None
             described = {"format": TYPES_FORMAT, "old_rows": whole, "columns": columns}
             self._types[table] = orjson.dumps(described)
@@ -76,9 +88,8 @@ def _bare(json: bytes | None, part: str, form: WireForm) -> bytes | None:
     return orjson.loads(json).encode() if part in form.as_text and json[:1] == b'"' else json
 
 
-def _is_key_change(pair: Sequence[ChangeEvent]) -> bool:
+def _is_key_change(old: ChangeEvent, new: ChangeEvent) -> bool:
     """A delete and a create that come from one row of the log."""
-    if len(pair) != 2 or (pair[0].op, pair[1].op) != (Op.DELETE, Op.CREATE):
+    if old.op is not Op.DELETE or new.op is not Op.CREATE:
         return False
-    old, new = pair
     return old.commit is new.commit and old.offset == new.offset != 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from cdc_engine import urls
-from cdc_engine.errors import ConfigurationError
+from cdc_engine.errors import CDCError, ConfigurationError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.sinks.records import TYPES_HEADER, Encoder
 
@@ -46,10 +46,14 @@ class RedisStreamsSink:
                 fields = [*headers, ("key", key), ("value", value)]
                 entry: Any = {name: data or b"" for name, data in fields if name != TYPES_HEADER}
                 transaction.xadd(topic, entry, maxlen=self._max_length)
-            results = transaction.execute(raise_on_error=False)
-        # Raised here, since the client's own message would quote the row.
+            try:
+                results = transaction.execute(raise_on_error=False)
+            except redis.ResponseError as error:  # The whole transaction was refused.
+                results = [error]
+        # Raised anew, since the client's own message quotes the row.
         if refusal := next((result for result in results if isinstance(result, Exception)), None):
-            raise refusal
+            said = str(refusal).rpartition(" of pipeline caused error: ")[2]
+            raise CDCError(f"Redis refused an entry: {said}")
 
 
 def _client(url: str) -> redis.Redis:

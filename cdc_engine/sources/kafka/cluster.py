@@ -17,10 +17,12 @@ except ImportError:
 
 Client = TypeVar("Client")
 
+_BROKER: Final = r"(?:[\w.\-]+|\[[\da-f:.]+\])(?::\d+)?"
+# The login is as short as it can be, so that an "@" in a setting's value does not end one.
 _URL: Final = re.compile(
-    r"(?:kafka://)?(?:(?P<user>[^:/?]*):(?P<password>.*)@)?"
-    r"(?P<brokers>[\w.\-\[\]]+(?::\d+)?(?:, ?[\w.\-]+(?::\d+)?)*|\[[\da-f:]+\]:\d+)"
-    r"(?:/(?P<path>[\w.\-]*)/?)?(?:\?(?P<query>.*))?",
+    r"(?:kafka://)?(?!\w+://)(?:(?P<user>[^:/?]*):(?P<password>.*?)@)??"
+    rf"(?P<brokers>{_BROKER}(?:, ?{_BROKER})*)"
+    r"(?:/(?P<path>[\w.\-]*)/?)?(?:\?(?P<query>[\w.]+=.*)?)?",
     re.IGNORECASE,
 )
 _REFUSALS: Final = (
@@ -50,9 +52,8 @@ class Cluster:
                 "sasl.username": unquote(parts["user"]),
                 "sasl.password": unquote(parts["password"]),
             }
-        self.config |= dict(parse_qsl((parts["query"] or "").replace("+", "%2B"))) | dict(
-            config or {}
-        )
+        self.config.update(parse_qsl((parts["query"] or "").replace("+", "%2B")))
+        self.config.update(config or {})
         if "sasl.mechanisms" in self.config:  # librdkafka's other name for it.
             self.config["sasl.mechanism"] = self.config.pop("sasl.mechanisms")
         self._trouble: KafkaError | None = None

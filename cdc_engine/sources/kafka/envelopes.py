@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Final
 
+import bson
 import orjson
 from bson import json_util
 from bson.errors import BSONError
@@ -18,12 +19,12 @@ from cdc_engine.errors import DecodeError
 from cdc_engine.events import ChangeEvent, Row
 from cdc_engine.sinks.records import ID_HEADER, TYPES_FORMAT, TYPES_HEADER
 from cdc_engine.sources.base import VALUE_BYTES
-from cdc_engine.sources.kafka.values import Decode, converters, type_name
+from cdc_engine.sources.kafka.values import TEXT_LOADERS, Decode, converters, type_name
 from cdc_engine.sources.mongodb.commits import DocumentCommit
 from cdc_engine.sources.mongodb.decoder import Detail, show_key
 from cdc_engine.sources.mongodb.rows import OPTIONS, pack
 from cdc_engine.tables import Column, Table, TableName
-from cdc_engine.values import UNAVAILABLE, load_json
+from cdc_engine.values import UNAVAILABLE
 
 _UNAVAILABLE: Final = (
     PLACEHOLDER,
@@ -35,7 +36,6 @@ _MALFORMED: Final = (ValueError, TypeError, LookupError, AttributeError, Arithme
 _MOST_LAYOUTS: Final = 4096
 _DOCUMENTS: Final = json_util.JSONOptions(
     tz_aware=True,
-    uuid_representation=OPTIONS.uuid_representation,
     datetime_conversion=OPTIONS.datetime_conversion,
     json_mode=json_util.JSONMode.LEGACY,
 )
@@ -86,19 +86,19 @@ class DocumentRecordCommit(DocumentCommit, RecordCommit):
 class Layout:
     """A table's shape, and the decoders of its columns."""
 
-    def __init__(self, table: Table, schemas: Mapping[str, Any]) -> None:
+    def __init__(self, table: Table, schemas: Mapping[str, Any], connector: str | None) -> None:
         self._decoders: dict[str, Decode] = {}
-        self._json: list[str] = []
+        self._with_text: list[str] = []
         columns = []
         for name, given in schemas.items():
             schema = {"type": given} if isinstance(given, str) else given
-            decode, wire = converters(schema)
+            decode, wire = converters(schema, connector)
             if decode:
                 self._decoders[name] = decode
-            if is_json := type_name(schema) == "Json":
-                self._json.append(name)
+            if reload := TEXT_LOADERS.get(type_name(schema)):
+                self._with_text.append(name)
             kind = type_name(schema).lower().replace("array", "[]")
-            columns.append(Column(name, kind, wire, reload=load_json if is_json else None))
+            columns.append(Column(name, kind, wire, reload=reload))
         table.columns = tuple(columns)
         self.table = table
 
@@ -106,7 +106,7 @@ class Layout:
         if sent is None:
             return None, None
         row: Row = {name: UNAVAILABLE if v in _UNAVAILABLE else v for name, v in sent.items()}
-        texts = {name: row[name].encode() for name in self._json if isinstance(row.get(name), str)}
+        texts = {n: row[n].encode() for n in self._with_text if isinstance(row.get(n), str)}
         for name, decode in self._decoders.items():
             if (value := row.get(name)) is not None and value is not UNAVAILABLE:
                 try:
@@ -146,15 +146,17 @@ class Envelopes:
         id, _, ordinal = (id or f"{topic}:{message.partition()}:{message.offset()}").rpartition(":")
         op, source = Op(envelope["op"]), envelope["source"]
         size = 4 * len(message) + 20 * VALUE_BYTES
-        if source.get("connector") == "mongodb":
-            shape = self._layout(topic, ("_id",), None, None, ()).table
+        if (connector := source.get("connector")) == "mongodb":
+            shape = self._layout(topic, connector, ("_id",), None, None, ()).table
             commit: Commit = DocumentRecordCommit(id, source, progress)
             event = ChangeEvent(op, None, None, shape, commit, int(ordinal), 0, size)
             _fill_documents(event, envelope, key)
         else:
             before, after = envelope.get("before"), envelope.get("after")
-            names = tuple(after or before or ())
-            layout = self._layout(topic, tuple(key), schema, headers.get(TYPES_HEADER), names)
+            if not isinstance(after, dict) and op not in (Op.DELETE, Op.TRUNCATE):
+                raise ValueError("no row")
+            names, types = tuple(after or before or key), headers.get(TYPES_HEADER)
+            layout = self._layout(topic, connector, tuple(key), schema, types, names)
             if before and layout.table.old_rows_fix:
                 before = {name: before[name] for name in key if name in before}
             commit = RecordCommit(id, source, progress)
@@ -167,7 +169,13 @@ class Envelopes:
         return event
 
     def _layout(
-        self, topic: str, key: tuple[str, ...], schema: Any, types: bytes | None, names: Any
+        self,
+        topic: str,
+        connector: str | None,
+        key: tuple[str, ...],
+        schema: Any,
+        types: bytes | None,
+        names: Any,
     ) -> Layout:
         members = schema and next(f for f in schema["fields"] if f["field"] == "after")["fields"]
         signature = topic, key, types or (orjson.dumps(members) if members else names)
@@ -184,7 +192,7 @@ class Envelopes:
                     raise DecodeError(f"A newer cdc_engine wrote to {topic}. Upgrade this one.")
                 schemas = described["columns"]
                 table.old_rows_fix = None if described["old_rows"] else _ONLY_KEYS
-            self._layouts[signature] = Layout(table, schemas)
+            self._layouts[signature] = Layout(table, schemas, connector)
         return self._layouts[signature]
 
 
@@ -197,7 +205,11 @@ def _unwrapped(json: bytes) -> tuple[Any, Any]:
 
 
 def _document(text: str | None) -> Any:
-    return None if text is None else json_util.loads(text, json_options=_DOCUMENTS)
+    if text is None:
+        return None
+    # By way of BSON, since the JSON reader would choose other types than the MongoDB source.
+    wrapped = {"value": json_util.loads(text, json_options=_DOCUMENTS)}
+    return bson.decode(bson.encode(wrapped), OPTIONS)["value"]
 
 
 def _fill_documents(event: ChangeEvent, envelope: dict[str, Any], key: dict[str, Any]) -> None:

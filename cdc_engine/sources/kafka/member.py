@@ -25,6 +25,7 @@ _TICK_SECONDS: Final = 0.05
 _MOST_MESSAGES: Final = 1000
 # Pausing discards what was fetched ahead, so it waits for a real hold-up.
 _PAUSE_SECONDS: Final = 1.0
+_LAST_COMMIT_SECONDS: Final = 3.0
 _GIVEN_AWAY: Final = (KafkaError._MAX_POLL_EXCEEDED, KafkaError.UNKNOWN_TOPIC_OR_PART)
 
 Offsets = Mapping[str, int]
@@ -44,8 +45,16 @@ def offsets_in(partitions: Iterable[Any]) -> dict[str, int]:
     return {place_of(p.topic, p.partition): p.offset for p in partitions}
 
 
+class OffsetGone(PositionLost):
+    place: str
+
+
 class Member:
-    def __init__(self, consumer: Any, cluster: Cluster, start: Offsets, in_group: bool) -> None:
+    """`start` holds where it is ahead of the group's offsets, and for the `rewound` in any case."""
+
+    def __init__(
+        self, consumer: Any, cluster: Cluster, start: Offsets, rewound: set[str], in_group: bool
+    ) -> None:
         self._consumer = consumer
         self._cluster = cluster
         self._in_group = in_group
@@ -56,14 +65,16 @@ class Member:
         self._handled: Offsets = {}
         self._committed: dict[str, int] = {}
         self._start = start
+        self._rewound = rewound
         self._owned: set[str] = set()
-        self._topics: list[str] = []
+        self._topics: Mapping[str, list[int]] = {}
         self._error: BaseException | None = None
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="cdc-kafka", daemon=True)
         self._thread.start()
 
-    def follow(self, topics: list[str]) -> None:
+    def follow(self, topics: Mapping[str, list[int]]) -> None:
+        """Each topic comes with the numbers of its partitions."""
         self._topics = topics
 
     def take(self, timeout: float) -> list[Any]:
@@ -102,17 +113,15 @@ class Member:
         with self._changed:
             self._changed.wait_for(lambda: self._closing)
         with suppress(KafkaException, CDCError):
-            self._commit()
+            deadline = monotonic() + _LAST_COMMIT_SECONDS
+            while not self._commit() and monotonic() < deadline:
+                self._consumer.poll(_TICK_SECONDS)  # A rebalance only ends if it is served.
         with suppress(KafkaException, CDCError):
             self._consumer.close()
 
     def _poll_until_closed(self) -> None:
-        consumer, subscribed, paused, taken_at = (
-            self._consumer,
-            self._topics[:0],
-            False,
-            monotonic(),
-        )
+        consumer, paused, taken_at = self._consumer, False, monotonic()
+        subscribed: Mapping[str, list[int]] = {}
         while not self._closing:
             if self._topics != subscribed:
                 subscribed = self._topics
@@ -142,7 +151,9 @@ class Member:
                     size += len(message) * 4
                 elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                     place = place_of(message.topic(), message.partition())
-                    raise PositionLost(f"The partition {place} no longer holds the group's offset.")
+                    gap = OffsetGone(f"The partition {place} no longer holds the group's offset.")
+                    gap.place = place
+                    raise gap
                 elif error.code() not in _GIVEN_AWAY:
                     raise self._cluster.explain(error)
                 if size >= BATCH_BYTES or len(messages) >= _MOST_MESSAGES:
@@ -155,17 +166,22 @@ class Member:
                 self._pending = []
                 self._changed.notify_all()
 
-    def _subscribe(self, topics: list[str]) -> None:
+    def _subscribe(self, topics: Mapping[str, list[int]]) -> None:
         if not self._in_group:
-            self._consumer.assign(partitions_at(self._start))
+            places = {place_of(topic, number) for topic in topics for number in topics[topic]}
+            added = places - offsets_in(self._consumer.assignment()).keys()
+            starts = {place: self._start.get(place, OFFSET_BEGINNING) for place in added}
+            self._consumer.incremental_assign(partitions_at(starts))
         elif topics:
             callbacks = {"on_assign": self._assign, "on_revoke": self._revoke}
-            self._consumer.subscribe(topics, on_lost=self._forget, **callbacks)
+            self._consumer.subscribe(list(topics), on_lost=self._forget, **callbacks)
         else:
             self._consumer.unsubscribe()
 
     def _assign(self, consumer: Any, partitions: list[Any]) -> None:
         committed = offsets_in(consumer.committed(partitions, TIMEOUT)) if partitions else {}
+        committed |= dict.fromkeys(self._rewound & committed.keys(), -1)
+        self._rewound -= committed.keys()
         starts = {}
         for place, offset in committed.items():
             # What this process read before a reconnect is still on its way to the handlers.
@@ -197,18 +213,20 @@ class Member:
         for held in (self._fetched, self._pending):
             held[:] = [m for m in held if place_of(m.topic(), m.partition()) not in places]
 
-    def _commit(self) -> None:
+    def _commit(self) -> bool:
+        """Whether nothing is left to commit."""
         due = {
             place: offset
             for place, offset in self._handled.items()
             if place in self._owned and offset > self._committed[place]
         }
         if not due:
-            return
+            return True
         try:
             done = self._consumer.commit(offsets=partitions_at(due), asynchronous=False)
         except KafkaException as error:
             if isinstance(refusal := self._cluster.explain(error.args[0]), SourceUnavailable):
-                return  # As during a rebalance. The next round tries again.
+                return False  # As during a rebalance. The next round tries again.
             raise refusal from None
         self._committed |= offsets_in(partition for partition in done if not partition.error)
+        return not any(partition.error for partition in done)

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from cdc_engine.commits import Json
-from cdc_engine.errors import CDCError, ConfigurationError, PositionLost
+from cdc_engine.errors import CDCError, ConfigurationError, SourceUnavailable
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Listing
 from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
 from cdc_engine.sources.kafka.envelopes import Envelopes, Progress
-from cdc_engine.sources.kafka.member import TIMEOUT, Member, offsets_in, partitions_at, place_of
+from cdc_engine.sources.kafka.member import (
+    TIMEOUT,
+    Member,
+    OffsetGone,
+    offsets_in,
+    partitions_at,
+    place_of,
+)
 from cdc_engine.tables import Table, TableName
 
 if TYPE_CHECKING:
@@ -40,19 +47,28 @@ class KafkaReader(Reader):
         self._cluster = cluster = source.cluster
         self._context = context
         group = f"cdc_engine-{os.urandom(8).hex()}" if context.ephemeral else context.name
-        self._consumer = cluster.client(Consumer, {**_DEFAULTS, "group.id": group})
+        self._settings = {**_DEFAULTS, "group.id": group}
+        # For questions only. A consumer serves one thread at a time, so the member has its own.
+        self._consumer = cluster.client(Consumer, self._settings)
         self._envelopes = Envelopes(cluster.path)
         self._partitions: dict[str, list[int]] = {}
         self._topics: list[str] = []
         self._next: Mapping[str, int] = {}
+        self._delivered: dict[str, int] = {}
+        self._confirmed: Mapping[str, int] = {}
+        self._rewound: set[str] = set()
         self._member: Member | None = None
         self._failure: CDCError | None = None
         self._of_group: dict[str, int] = {}
         self._ask_group_at = 0.0
 
     def list_tables(self) -> Listing:
-        with self._explained():
-            topics = self._consumer.list_topics(timeout=TIMEOUT).topics
+        try:
+            with self._explained():
+                topics = self._consumer.list_topics(timeout=TIMEOUT).topics
+        except SourceUnavailable as error:
+            self._failure = self._failure or error  # Polling a dead cluster only looks quiet.
+            raise
         self._partitions = {name: list(topic.partitions) for name, topic in topics.items()}
         return Listing(sorted(filter(None, map(self._envelopes.table_of, topics))))
 
@@ -68,32 +84,33 @@ class KafkaReader(Reader):
         topics = list(map(self._topic_of, capture.tables))
         if self._context.ephemeral:
             return {"next": {place: end for place, (_, end) in self._ranges(topics).items()}}
-        if not self._source.lost_position:
+        if self._source.lost_place is None:
             return {"next": {}}
-        self._source.lost_position = False
+        self._rewound, self._source.lost_place = {self._source.lost_place}, None
         return {"next": {place: first for place, (first, _) in self._ranges(topics).items()}}
 
     def open(self, capture: Capture, position: Json) -> None:
         self._next = position["next"]
-        self._member = Member(
-            self._consumer, self._cluster, self._next, not self._context.ephemeral
-        )
+        in_group = not self._context.ephemeral
+        consumer = self._cluster.client(Consumer, self._settings)
+        self._member = Member(consumer, self._cluster, self._next, self._rewound, in_group)
 
     def track(self, capture: Capture, known: Mapping[TableName, Json]) -> Mapping[TableName, Json]:
         assert self._member
         self._topics = list(map(self._topic_of, capture.tables))
-        self._member.follow(self._topics)
+        self._member.follow({topic: self._partitions.get(topic, []) for topic in self._topics})
         return dict.fromkeys(capture.tables)
 
     def read(self, timeout: float) -> Batch | None:
         assert self._member
         if self._failure:
-            raise self._failure
+            self._fail_once_settled(self._failure, timeout)
+            return None
         try:
             messages = self._member.take(timeout)
-        except PositionLost:
-            self._source.lost_position = True
-            raise
+        except CDCError as error:
+            self._failure = error
+            return None
         progress, events = Progress(self._next), []
         for message in messages:
             place = place_of(message.topic(), message.partition())
@@ -106,7 +123,9 @@ class KafkaReader(Reader):
                 self._failure = error  # What came before it is still delivered.
                 break
             progress.steps.append((place, message.offset() + 1))
-            events += [event] if event else []
+            if event:
+                events.append(event)
+                self._delivered[place] = message.offset() + 1
         if not progress.steps:
             return None
         position = progress.position_after(len(progress.steps))
@@ -114,8 +133,9 @@ class KafkaReader(Reader):
         return Batch(list(events), position, sum(event.size for event in events))
 
     def confirm(self, position: Json) -> None:
+        self._confirmed = position["next"]
         if self._member:
-            self._member.confirm(position["next"])
+            self._member.confirm(self._confirmed)
 
     def mark(self) -> Json:
         ranges = self._ranges(self._topics)
@@ -127,7 +147,7 @@ class KafkaReader(Reader):
         if behind and monotonic() > self._ask_group_at and not self._context.ephemeral:
             with self._explained():
                 committed = self._consumer.committed(partitions_at(behind), TIMEOUT)
-            self._of_group |= offsets_in(committed)
+                self._of_group |= offsets_in(p for p in committed if self._exists(p, behind))
             self._ask_group_at = monotonic() + _ASK_GROUP_SECONDS
         return all(self._of_group.get(place, 0) >= end for place, end in behind.items())
 
@@ -146,7 +166,26 @@ class KafkaReader(Reader):
                 self._consumer.commit(offsets=partitions_at(firsts), asynchronous=False)
 
     def close(self) -> None:
-        (self._member or self._consumer).close()
+        if self._member:
+            self._member.close()
+        with suppress(KafkaException):
+            self._consumer.close()
+
+    def _fail_once_settled(self, failure: CDCError, timeout: float) -> None:
+        """Raising closes this reader, and then no one could commit what is still being handled."""
+        if isinstance(failure, SourceUnavailable) or all(
+            self._confirmed.get(place, 0) >= offset for place, offset in self._delivered.items()
+        ):
+            if isinstance(failure, OffsetGone):
+                self._source.lost_place = failure.place
+            raise failure
+        self._context.stopping.wait(timeout)
+
+    def _exists(self, committed: TopicPartition, ends: Mapping[str, int]) -> bool:
+        """An offset beyond the end is left from a topic that was recreated, and is no progress."""
+        if committed.offset <= ends[place_of(committed.topic, committed.partition)]:
+            return True
+        return bool(committed.offset <= self._consumer.get_watermark_offsets(committed, TIMEOUT)[1])
 
     def _topic_of(self, table: TableName) -> str:
         return f"{self._cluster.path}.{table}"
@@ -163,9 +202,10 @@ class KafkaReader(Reader):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        # Polling serves the callbacks that renew a token and that tell an error's cause.
         try:
+            self._consumer.poll(0)
             yield
         except KafkaException as error:
-            if self._member is None:
-                self._consumer.poll(0)  # Serves the error callback, which tells the cause.
+            self._consumer.poll(0)
             raise self._cluster.explain(error.args[0]) from None

@@ -33,7 +33,7 @@ class KafkaSource(Source):
                 f"End the URL with the topics' prefix, as in {self.cluster}/shop. It is the "
                 "producer's topic_prefix, or Debezium's topic.prefix."
             )
-        self.lost_position = False
+        self.lost_place: str | None = None  # Outlives the reader that found the gap.
 
     def __repr__(self) -> str:
         return f"KafkaSource({str(self.cluster)!r})"

@@ -1,0 +1,3 @@
+from tests.postgres.conftest import db
+
+__all__ = ["db"]
