@@ -114,6 +114,7 @@ def murmur2(data):
     return digest ^ digest >> 15
 
 
+@pytest.mark.long
 def test_a_batch_larger_than_the_clients_queue_keeps_its_order(broker):
     events = [order(key) for key in range(100)]
     broker.create(events[0].topic)
@@ -148,8 +149,10 @@ def test_too_large_a_record_leaves_the_position_alone(db, broker, orders):
         (KafkaError.TOPIC_AUTHORIZATION_FAILED, "permissions"),
     ],
 )
+@pytest.mark.long
 def test_a_brokers_refusal_raises_and_the_sink_works_again(broker, code, advice):
     sink, event = KafkaSink(broker.url), order(1)
+    broker.create(event.topic)
     broker.refuse(PRODUCE, code)
     with pytest.raises(CDCError, match=advice):
         sink([event])

@@ -160,6 +160,33 @@ def test_two_members_share_the_partitions_and_one_takes_over(broker):
 
 
 @pytest.mark.long
+def test_a_partition_changes_hands_only_once_its_events_are_handled(broker):
+    broker.create(ORDERS, partitions=2)
+    for partition in (0, 1):
+        broker.send(ORDERS, map(change, range(partition, 400, 2)), partition=partition)
+    handled, busy = [], threading.Event()
+    first, second = (Engine(broker.source(), name="test") for _ in range(2))
+    second.on_change(handled.append)
+
+    @first.on_change
+    def slowly(event):
+        busy.set()
+        threading.Event().wait(0.01)  # So that the backlog outlasts the rebalance.
+        handled.append(event)
+
+    with first:
+        assert busy.wait(PATIENCE)
+        with second:
+            second.wait_caught_up(PATIENCE)
+            broker.send(ORDERS, [change(400)], partition=0)
+            broker.send(ORDERS, [change(401)], partition=1)
+            second.wait_caught_up(PATIENCE)
+    assert second.status().events > 0
+    for partition in (0, 1):
+        assert [key for key in keys(handled) if key % 2 == partition] == [*range(partition, 402, 2)]
+
+
+@pytest.mark.long
 def test_a_slow_handler_keeps_its_partitions(broker):
     broker.create(ORDERS)
     broker.send(ORDERS, (change(n, body="x" * 2000) for n in range(2000)))
@@ -196,7 +223,9 @@ def recreate_the_topic(broker):
     broker.commit("test", ORDERS, 100)
 
 
-@pytest.mark.parametrize("lose", [expire_by_retention, recreate_the_topic])
+@pytest.mark.parametrize(
+    "lose", [pytest.param(expire_by_retention, marks=pytest.mark.long), recreate_the_topic]
+)
 def test_a_gap_is_an_error_unless_starting_over_is_allowed(broker, orders, lose):
     broker.send(ITEMS, [change(-1)], partition=0)
     broker.commit("test", ITEMS, 1)

@@ -1,6 +1,7 @@
 """What handlers get from our own records, and from the real Debezium's recorded ones."""
 
 import json
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -94,6 +95,7 @@ def test_hidden_values_arrive_as_they_were_sent(db, broker):
     db.sql("INSERT INTO people VALUES (1, 10, 'abc', '192.0.2.1')")
     transforms = [keyed_hash("pay", "photo", key="k" * 32), mask("ip")]
     (original,) = drain(db.url, "shop", transforms=transforms)
+    broker.create(original.topic)
     KafkaSink(broker.url)([original])
     assert [event.after for event in drain(broker.source())] == [original.after]
 
@@ -121,6 +123,14 @@ def test_debeziums_records_with_no_schema_give_json_values(broker, originals):
             assert again[part] == sent[part]
 
 
+def assert_same_document(ours, theirs):
+    """But for fields of deprecated BSON types, which PyMongo reads as their successors."""
+    ours, theirs = (json.loads(text or "{}") for text in (ours, theirs))
+    assert list(ours) == list(theirs)
+    for name, value in theirs.items():
+        assert ours[name] == value or re.search(r"\$(undefined|symbol)", str(value))
+
+
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_debeziums_mongodb_records_give_documents(broker, wrapped):
     recording = json.loads(RECORDING.read_text())
@@ -134,12 +144,14 @@ def test_debeziums_mongodb_records_give_documents(broker, wrapped):
     events.sort(key=lambda event: event.topic)
     for event, record in zip(events, records, strict=True):
         again = event.to_dict()
-        if "$undefined" in (record["value"]["after"] or ""):  # Python has no such BSON types.
-            assert event.after["symbol"] == "name"
-            continue
         assert json.loads(event.key_json()) == record["key"]
-        for part in ("op", "before", "after", "updateDescription", "source"):
+        for part in ("op", "source"):
             assert again[part] == record["value"][part]
+        for part in ("before", "after"):
+            assert_same_document(again[part], record["value"][part])
+        ours, theirs = (dict(v["updateDescription"] or {}) for v in (again, record["value"]))
+        assert_same_document(ours.pop("updatedFields", None), theirs.pop("updatedFields", None))
+        assert ours == theirs
     values = [value for event in events for value in (event.after or {}).values()]
     assert {datetime, int, str} <= set(map(type, values))
 
