@@ -203,7 +203,7 @@ class Relay(Engine):
         given = options.pop("transforms", ())
         self._steps = [*([given] if callable(given) else given), self._outbox]
         kind = source.strip().lower() if isinstance(source, str) else source.kind
-        if self._outbox.table is None and "postgres" not in kind.partition(":")[0]:
+        if self._outbox.table is None and not re.search(r"postgres(?!\w*\+triggers)", kind[:24]):
             raise ConfigurationError("Only PostgreSQL has an outbox with no table. Name one.")
         super().__init__(source, transforms=self._steps, **options)
 

@@ -160,7 +160,7 @@ def test_the_commands_on_mariadb(cli):
     [
         ("tail", "set CDC_ENGINE_URL"),
         ("tail app:hush@localhost/shop", "not a URL"),
-        ("tail sqlite:///shop.db", "no source"),
+        ("tail oracle://localhost/shop", "no source"),
         ("tail orders postgresql://app:hush@localhost/shop", "before any table"),
         ("tail postgresql://app:hush@localhost/shop --ops insert", "Combine the letters"),
         ("postgresql://app:hush@localhost/shop", "invalid choice"),

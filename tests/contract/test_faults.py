@@ -14,6 +14,7 @@ import pytest
 
 from cdc_engine import Engine
 from cdc_engine.offsets import SQLiteStore
+from tests.support.database import requires
 from tests.support.helpers import wait_until
 from tests.support.worker import Worker, expected_rows
 from tests.support.writers import writing
@@ -97,6 +98,7 @@ LONG = [fault for fault, count in FAULTS.items() for _ in range(count)]
     ],
 )
 def test_no_row_is_lost_or_wrong(db, tmp_path, faults):
+    requires(db.has_server, "a file has no server or connection")
     db.create("items", whole_old_rows=True)
     db.insert("items", KEYS, n=1)
     with db.proxied() as (proxy, url):

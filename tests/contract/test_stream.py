@@ -7,6 +7,7 @@ import pytest
 
 from cdc_engine import ConfigurationError, Engine, HandlerError, PositionLost
 from cdc_engine.offsets import MemoryStore
+from tests.support.database import requires
 from tests.support.helpers import PATIENCE, collecting, drain, rebuild, summary, wait_until
 
 
@@ -86,6 +87,7 @@ def test_a_failed_event_comes_again_with_the_same_id(db):
 
 
 def test_a_transaction_that_commits_late_is_delivered(db):
+    requires(db.has_server, "a file has one writer at a time")
     db.create("items")
     drain(db.url)
     slow = db.another_connection()
@@ -98,6 +100,12 @@ def test_a_transaction_that_commits_late_is_delivered(db):
 
 
 def test_transactions_arrive_whole(db):
+    if not db.has_transactions:
+        engine = Engine(db.url, name="test")
+        engine.on_transaction(print)
+        with pytest.raises(ConfigurationError, match="Use on_batch"):
+            engine.run()
+        return
     db.create("items")
     db.create("others")
     drain(db.url)
@@ -117,6 +125,7 @@ def test_transactions_arrive_whole(db):
 
 
 def test_a_cut_connection_heals_and_repeats_nothing(db):
+    requires(db.has_server, "a file has no connection")
     db.create("items")
     with db.proxied() as (proxy, url):
         engine, events = collecting(url)
@@ -134,6 +143,7 @@ def test_a_cut_connection_heals_and_repeats_nothing(db):
 
 
 def test_a_server_restart_heals(db):
+    requires(db.has_server, "a file has no server")
     db.create("items")
     engine, events = collecting(db.url)
     with engine:
@@ -163,6 +173,10 @@ def test_lost_history_is_an_error_unless_a_new_snapshot_is_allowed(db):
 
 def test_start_at_takes_the_place_of_the_snapshot(db):
     db.create("items")
+    if not db.has_start_at:
+        with pytest.raises(ConfigurationError, match="Leave out start_at"):
+            drain(db.url, start_at=1)
+        return
     drain(db.url, offsets=MemoryStore())
     db.insert("items", [1])
     position = db.current_position()

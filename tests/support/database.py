@@ -6,6 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.support.proxy import Proxy
 
 
@@ -14,6 +16,12 @@ def all_kinds():
     folders = sorted(path.parent.name for path in Path(__file__).parents[1].glob("*/database.py"))
     modules = [import_module(f"tests.{name}.database") for name in folders if name != "support"]
     return {name: build for module in modules for name, build in module.KINDS.items()}
+
+
+def requires(feature, reason):
+    """Leaves out a case that means nothing for this kind of source."""
+    if not feature:
+        pytest.skip(reason)
 
 
 class Database:
@@ -25,6 +33,9 @@ class Database:
     key = "id"
     has_truncate = True
     has_key_updates = True
+    has_start_at = True
+    has_transactions = True
+    has_server = True
     has_store_connection = True
     """Whether the default store is a SQL one."""
 

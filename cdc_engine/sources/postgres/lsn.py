@@ -32,6 +32,12 @@ def is_visible(xid: int, snapshot: str) -> bool:
     return 0 < behind <= _XID_SPACE // 2 and xmax - behind not in running
 
 
+def includes(later: str, earlier: str) -> bool:
+    """Whether one `pg_snapshot` sees all that another does."""
+    (xmax, running), (old_xmax, old_running) = _parse_snapshot(later), _parse_snapshot(earlier)
+    return xmax >= old_xmax and all(xid in old_running for xid in running if xid < old_xmax)
+
+
 @lru_cache(maxsize=64)
 def _parse_snapshot(snapshot: str) -> tuple[int, frozenset[int]]:
     _, xmax, running = snapshot.split(":")

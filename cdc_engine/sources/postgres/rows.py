@@ -84,12 +84,11 @@ def _unescaped(match: re.Match[bytes]) -> bytes:
 
 def key_texts(event: ChangeEvent) -> list[str]:
     """The event's key as SQL input. Only before transforms have run."""
-    texts = (event.exact_after if event.after else event.exact_before) or {}
-    return [
-        texts[name].decode() if name in texts else _as_text(value)
-        for name, value in event.key.items()
-    ]
+    texts = event.exact_after if event.after else event.exact_before
+    return [text_of(name, value, texts) for name, value in event.key.items()]
 
 
-def _as_text(value: Any) -> str:
+def text_of(name: str, value: Any, texts: dict[str, bytes] | None) -> str:
+    if texts and name in texts:
+        return texts[name].decode()
     return "\\x" + value.hex() if isinstance(value, bytes) else str(value)

@@ -11,13 +11,16 @@ from cdc_engine.errors import SourceUnavailable
 from cdc_engine.sources.base import Context
 from cdc_engine.sources.postgres.connection import Connection, Server
 
-# Sent at login, which also makes a pooler refuse: it could not keep them for us.
-_SETTINGS: Final = {
+VALUE_SETTINGS: Final = {
     "DateStyle": "ISO",
     "TimeZone": "UTC",
     "IntervalStyle": "iso_8601",
     "extra_float_digits": 3,
     "bytea_output": "hex",
+}
+# Sent at login, which also makes a pooler refuse: it could not keep them for us.
+_SETTINGS: Final = {
+    **VALUE_SETTINGS,
     "row_security": "off",  # Raise, and never hide rows.
     "statement_timeout": 0,
     "idle_in_transaction_session_timeout": 0,
@@ -70,6 +73,11 @@ class Sessions:
     def pause(self, seconds: float) -> None:
         self.context.stopping.wait(seconds)
         self.tick()
+
+    def close_all_but_main(self) -> None:
+        for connection in self._open:
+            if connection is not self.main:
+                connection.close()
 
     def close(self) -> None:
         for connection in self._open:

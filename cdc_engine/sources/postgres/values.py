@@ -41,7 +41,7 @@ def _unquoted(token: bytes) -> bytes:
     return _ESCAPE.sub(rb"\1\2", token[1:-1]) if token.startswith(b'"') else token
 
 
-def _fields(text: bytes) -> list[bytes | None]:
+def record_fields(text: bytes) -> list[bytes | None]:
     """The parts of a record or range, between its brackets."""
     return [_unquoted(token) if token else None for token in _FIELD.findall(text[1:-1] + b",")]
 
@@ -70,7 +70,7 @@ def array_of(load: Loader, delimiter: bytes) -> Loader:
 
 def record_of(fields: Sequence[tuple[str, Loader]]) -> Loader:
     def load_record(text: bytes) -> dict[str, Any]:
-        parts = zip(fields, _fields(text), strict=True)
+        parts = zip(fields, record_fields(text), strict=True)
         return {name: None if part is None else load(part) for (name, load), part in parts}
 
     return load_record
@@ -80,7 +80,7 @@ def range_of(load: Loader) -> Loader:
     def load_range(text: bytes) -> Range[Any]:
         if text == b"empty":
             return Range(empty=True)
-        lower, upper = (None if part is None else load(part) for part in _fields(text))
+        lower, upper = (None if part is None else load(part) for part in record_fields(text))
         return Range(lower, upper, (text[:1] + text[-1:]).decode())
 
     return load_range

@@ -1,0 +1,1 @@
+"""PostgreSQL by triggers, for roles and hosts that may not read the log."""
