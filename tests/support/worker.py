@@ -17,6 +17,7 @@ from pathlib import Path
 
 from cdc_engine import Engine
 from cdc_engine.offsets import SQLiteStore
+from cdc_engine.sources.polling import PollingSource
 
 
 class Worker:
@@ -79,6 +80,8 @@ def expected_rows(db):
 def main(
     source, copy, totals=False, until_caught_up=False, batch=50, pace=0.0, retries=False, **options
 ):
+    if rules := options.pop("polling", None):
+        source = PollingSource(source, **rules)
     store = SQLiteStore(copy) if totals else None
     options |= {"on_error": lambda error: "retry"} if retries else {}
     engine = Engine(source, name="worker", **({"offsets": store} if totals else {}), **options)

@@ -87,6 +87,18 @@ class Catalog:
             )
         return definition
 
+    def view_definition(self, view: TableName) -> Definition:
+        """That of a table with the view's columns."""
+        rows = self._query(
+            "SELECT COLUMN_NAME, COLUMN_TYPE, COALESCE(CHARACTER_SET_NAME, '')"
+            f" FROM information_schema.COLUMNS WHERE {_about(view)} ORDER BY ORDINAL_POSITION"
+        )
+        columns = ", ".join(
+            f"{quoted(name)} {type}" + (charset and f" CHARACTER SET {charset}")
+            for name, type, charset in rows
+        )
+        return _parsed(f"CREATE TABLE `view` ({columns})", self._server.dialect)
+
     def explained(self, error: Refused, table: TableName) -> Refused:
         if error.code not in failures.DENIED:
             return error

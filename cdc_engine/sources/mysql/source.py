@@ -53,7 +53,10 @@ class MySQLSource(Source):
         return f"MySQLSource({self._address.shown!r})"
 
     def connect(self, context: Context) -> Reader:
-        return MySQLReader(Server(self._address, self._options, context))
+        return MySQLReader(self.server(context))
+
+    def server(self, context: Context) -> Server:
+        return Server(self._address, self._options, context)
 
     def default_store(self) -> offsets.OffsetStore:
         return self._new_store()
