@@ -260,7 +260,7 @@ def checks_name_faults_in_the_settings():
     assert "E001 CDC_ENGINE has no 'NAME'. Use name" in found(NAME="cache")
     assert "E001 CDC_ENGINE names 'other'" in found(database="other")
     assert "W001" in found()
-    assert "W002 DATABASES['small'] is sqlite" in found(database="small")
+    assert "W002 Capture needs a SQLite file" in found(database="small")
     found(concurrency=2)
     cdc.engine.on_change(Item)(cdc.exactly_once(lambda event: None))
     assert "E002" in report() and 'drop "concurrency"' in report()

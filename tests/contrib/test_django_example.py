@@ -1,25 +1,28 @@
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.contrib.apps import EXAMPLES, Server, environment
 from tests.support.helpers import PATIENCE, wait_until
+from tests.unlogged.database import SQLiteDatabase
 
 PROJECT = EXAMPLES / "django_cache"
 GUNICORN = "-m gunicorn config.wsgi --bind 127.0.0.1:PORT --timeout 120 --no-control-socket"
 
 
-def manage(db, *arguments, code=0):
+def manage(db, *arguments, code=0, project=PROJECT):
     done = subprocess.run(
         [sys.executable, "manage.py", *arguments],
-        cwd=PROJECT,
+        cwd=project,
         env=environment(DATABASE_URL=db.url),
         capture_output=True,
         text=True,
@@ -127,6 +130,48 @@ def test_other_ways_to_run_it(db, command):
         if not reloads:
             server.stop()
             assert owner(db) is None
+
+
+MIGRATION = """
+from django.db import migrations, models
+
+class Migration(migrations.Migration):
+    dependencies = [("shop", "0001_initial")]
+    operations = [
+        migrations.AlterField("product", "name", models.CharField(max_length=200)),
+        migrations.RunSQL("UPDATE shop_product SET price = 2"),
+        migrations.AddField("product", "note", models.TextField(null=True)),
+        migrations.AddField("product", "spare", models.TextField(null=True)),
+        migrations.RemoveField("product", "spare"),
+        migrations.RunSQL("UPDATE shop_product SET price = 3, note = 'new'"),
+    ]
+"""
+
+
+def is_streaming(server):
+    with suppress(httpx.ConnectError):
+        return server.http.get("/health").json()["state"] == "streaming"
+
+
+def test_on_sqlite_through_a_migration_that_rebuilds_the_table(tmp_path):
+    project = shutil.copytree(PROJECT, tmp_path / "project")
+    with SQLiteDatabase() as db:
+        set_up(db)
+        command = "manage.py runserver 127.0.0.1:PORT --noreload"
+        with Server(project, command, DATABASE_URL=db.url) as server:
+            wait_until(lambda: is_streaming(server))
+            assert server.http.get("/products/1").json()["price"] == "0.00"
+            db.sql("UPDATE shop_product SET price = 1")
+            wait_until(lambda: history(db) == [1])
+            (project / "shop" / "migrations" / "0002_rebuild.py").write_text(MIGRATION)
+            manage(db, "migrate", project=project)
+            db.sql("UPDATE shop_product SET price = 4")
+            wait_until(lambda: history(db) == [1, 2, 3, 4])
+            assert server.http.get("/products/1").json()["price"] == "4.00"
+        db.sql("UPDATE shop_product SET price = 5")
+        with Server(project, "manage.py cdc run", DATABASE_URL=db.url):
+            wait_until(lambda: history(db) == [1, 2, 3, 4, 5])
+        assert "Ran 1 test" in manage(db, "test", "--noinput")
 
 
 def test_migrations_tests_and_checks_start_no_engine_and_report_faults(db):

@@ -14,6 +14,7 @@ from cdc_engine.commits import Json
 from cdc_engine.errors import ConfigurationError
 from cdc_engine.offsets.base import OffsetStore
 from cdc_engine.sources.base import Context, Reader, Source
+from cdc_engine.sources.sqlite import SQLiteSource
 
 _MYSQL_URL_OPTIONS: Final = (
     *("unix_socket", "socket", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key"),
@@ -34,6 +35,10 @@ class DjangoSource(Source):
     @property
     def kind(self) -> str:  # type: ignore[override]
         return self.current().kind
+
+    @property
+    def has_transactions(self) -> bool:  # type: ignore[override]
+        return connections[self.alias].vendor != "sqlite"
 
     def connect(self, context: Context) -> Reader:
         return self.current().connect(context)
@@ -56,9 +61,11 @@ class DjangoSource(Source):
             return _postgres(settings)
         if database.vendor == "mysql":
             return _mysql(settings)
+        if database.vendor == "sqlite":
+            return SQLiteSource(settings["NAME"])
         raise ConfigurationError(
-            f"{self!r} is {database.vendor}, which has no change log to read. Use PostgreSQL, "
-            'MySQL or MariaDB, or name another alias in CDC_ENGINE = {"database": ...}.'
+            f"{self!r} is {database.vendor}, which cannot be captured. Use PostgreSQL, MySQL, "
+            'MariaDB or SQLite, or name another alias in CDC_ENGINE = {"database": ...}.'
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from uuid import UUID
@@ -57,7 +58,7 @@ def _as_queried(value: Any, field: Any, database: Any) -> Any:
     converters = database.ops.get_db_converters(column)
     if isinstance(value, datetime) and value.tzinfo:
         value, converters = value if settings.USE_TZ else timezone.make_naive(value), []
-    elif isinstance(value, UUID):
+    elif isinstance(value, UUID | Decimal):
         converters = []
     elif isinstance(value, timedelta) and kind == "TimeField":
         value = (datetime.min + value).time()

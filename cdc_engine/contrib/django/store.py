@@ -7,8 +7,9 @@ Django's: an `atomic` block on the dispatching thread that stays open over sever
 from __future__ import annotations
 
 import copy
+import sqlite3
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, cast
 
 from django import db
@@ -79,6 +80,9 @@ class DjangoStore(SqlStore[Any]):
                     _Joined(self.alias).rows(
                         "SET LOCAL idle_in_transaction_session_timeout = '30s'"
                     )
+                elif database.vendor == "sqlite":
+                    # A transaction that begins by reading cannot wait for the write lock later.
+                    _Joined(self.alias).rows(f"DELETE FROM {self._store().table} WHERE 0")
         self.begin_call()
         return database
 
@@ -148,7 +152,7 @@ class DjangoStore(SqlStore[Any]):
         raise NotImplementedError("Its connections are the built-in store's and Django's.")
 
     def _explain(self, error: Exception) -> CDCError:
-        passing = db.OperationalError, db.InterfaceError, db.InternalError
+        passing = db.OperationalError, db.InterfaceError, db.InternalError, sqlite3.OperationalError
         may_pass = isinstance(error, (*passing, transaction.TransactionManagementError))
         return (OffsetStoreUnavailable if may_pass else OffsetStoreError)(f"{self!r}: {error}")
 
@@ -160,10 +164,12 @@ class _Joined:
         self._alias = alias
 
     def cursor(self) -> Any:
-        return connections[self._alias].cursor()
+        database = connections[self._alias]
+        # SQLite's store writes ? for a value, which Django's cursor does not take.
+        return (database.connection if database.vendor == "sqlite" else database).cursor()
 
     def rows(self, query: str) -> None:
-        with self.cursor() as cursor:
+        with closing(self.cursor()) as cursor:
             cursor.execute(query)
 
     def transaction(self) -> Any:

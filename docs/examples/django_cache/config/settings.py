@@ -6,11 +6,11 @@ import pymysql
 
 pymysql.install_as_MySQLdb()
 url = urlsplit(os.environ["DATABASE_URL"])
-backend = "postgresql" if url.scheme.startswith("postgres") else "mysql"
+backend = {"postgres": "postgresql", "sqlite": "sqlite3"}.get(url.scheme, url.scheme)
 DATABASES = {
     "default": {
         "ENGINE": f"django.db.backends.{backend}",
-        "NAME": url.path.lstrip("/"),
+        "NAME": url.path.removeprefix("/"),
         "USER": unquote(url.username or ""),
         "PASSWORD": unquote(url.password or ""),
         "HOST": url.hostname,
