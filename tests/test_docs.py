@@ -1,9 +1,11 @@
 """Every Python block in the README and the manual runs, and every local link leads somewhere."""
 
 import re
+import sqlite3
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -61,6 +63,8 @@ def database_for(request):
 @pytest.mark.parametrize("code", list(blocks()))
 def test_example_runs(code, database_for, tmp_path):
     urls = {scheme: database_for(scheme).url for scheme in set(URL.findall(code))}
+    with closing(sqlite3.connect(tmp_path / "app.db")) as local:
+        local.execute("CREATE TABLE orders (id integer PRIMARY KEY)")
     script = tmp_path / "example.py"
     script.write_text(PRELUDE + URL.sub(lambda match: urls[match[1]], code))
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)

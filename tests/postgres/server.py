@@ -15,8 +15,8 @@ from tests.support.servers import shared_server
 
 def conda_binaries(version):
     programs = ("postgres", "initdb", "pg_ctl", "pg_basebackup")
-    # PostgreSQL 18 crashes on qemu's newest processor model.
-    return install.conda_programs(f"postgresql={version}", *programs, cpu="Westmere")
+    # Where it is emulated, PostgreSQL 18 crashes in a signal handler on qemu 7.2. It runs on 10.
+    return install.conda_programs(f"postgresql={version}", *programs)
 
 
 def binaries():

@@ -40,7 +40,7 @@ def debian_program(program, package):
     return Path(find())
 
 
-def conda_programs(spec, *programs, cpu="max"):
+def conda_programs(spec, *programs):
     """The `bin` folder of a conda-forge package.
 
     Where the package has no build for this processor, the x86-64 one is installed, and each of
@@ -53,7 +53,7 @@ def conda_programs(spec, *programs, cpu="max"):
             if not _conda_create(prefix, spec, check=platform.machine() == "x86_64"):
                 _conda_create(prefix, spec, "--platform", "linux-64", check=True)
                 for program in programs:
-                    _emulate(prefix / "bin" / program, cpu)
+                    _emulate(prefix / "bin" / program)
                 (prefix / "emulated").touch()
             (prefix / "ready").touch()
     return prefix / "bin"
@@ -75,12 +75,10 @@ def _conda_create(prefix, spec, *options, check):
     return not done.returncode
 
 
-def _emulate(program, cpu):
+def _emulate(program):
     libraries = Path("/usr/x86_64-linux-gnu")
     if not (shutil.which("qemu-x86_64") and libraries.exists()):
         apt_install("qemu-user", "libc6-amd64-cross")
     real = shlex.quote(str(program.rename(f"{program}.x86-64")))
-    program.write_text(
-        f'#!/bin/sh\nexec qemu-x86_64 -L {libraries} -cpu {cpu} -0 "$0" {real} "$@"\n'
-    )
+    program.write_text(f'#!/bin/sh\nexec qemu-x86_64 -L {libraries} -cpu max -0 "$0" {real} "$@"\n')
     program.chmod(0o755)
