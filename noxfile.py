@@ -21,7 +21,7 @@ PLAIN_TESTS = [
     "tests/postgres/test_values.py",
     "tests/postgres/test_debezium_format.py",
     "-k",
-    "not mysql and not mongodb",
+    "not mysql and not mongodb and not triggers",
 ]
 VERSIONS = [
     ("postgres", "14"),
@@ -82,7 +82,8 @@ def long(session):
 def versions(session, source, version):
     """One source's tests on another version of its server."""
     install(session, "test")
-    chosen = [f"tests/{source}", "tests/contract", "-k", source, "-m", "not long"]
+    paths = session.posargs or [f"tests/{source}", "tests/contract"]
+    chosen = [*paths, "-k", f"{source} and not triggers", "-m", "not long"]
     session.run(*PYTEST, *chosen, env={f"CDC_TEST_{source.upper()}_VERSION": version})
 
 

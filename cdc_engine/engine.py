@@ -65,7 +65,7 @@ class Engine(Registry):
         if not isinstance(name, str) or not _is_valid_name(name):
             raise ConfigurationError(
                 'Pass a name, as in name="search-index", or ephemeral=True. It identifies the '
-                f'stored position, and has up to {_LONGEST_NAME} characters and no "/".'
+                f'stored position, and has up to {_LONGEST_NAME} printable characters and no "/".'
             )
         self._settings = Settings(
             source=source,

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import re
+import sqlite3
 import threading
 import time
 import uuid
@@ -26,6 +27,7 @@ from cdc_engine.events import ChangeEvent
 from cdc_engine.notices import Message
 from cdc_engine.runtime.plan import unknown_columns
 from cdc_engine.runtime.status import logger
+from cdc_engine.sources import source_from_url
 from cdc_engine.sources.base import Source
 from cdc_engine.tables import Column, Table, TableName
 from cdc_engine.transforms.base import Step, TableTransform, reshaped
@@ -128,7 +130,8 @@ class Outbox(TableTransform):
             marks = ", ".join(["{}"] * len(row))
             statement = f"INSERT INTO {self.table} ({', '.join(row)}) VALUES ({marks})"
         if not hasattr(executor, "scalars"):
-            return executor.execute(statement.replace("{}", "%s"), values)
+            mark = "?" if isinstance(executor, sqlite3.Cursor) else "%s"
+            return executor.execute(statement.replace("{}", mark), values)
         from sqlalchemy import text
 
         named = {f"p{index}": value for index, value in enumerate(values)}
@@ -202,9 +205,9 @@ class Relay(Engine):
         self._outbox = outbox or Outbox()
         given = options.pop("transforms", ())
         self._steps = [*([given] if callable(given) else given), self._outbox]
-        kind = source.strip().lower() if isinstance(source, str) else source.kind
-        if self._outbox.table is None and not re.search(r"postgres(?!\w*\+triggers)", kind[:24]):
-            raise ConfigurationError("Only PostgreSQL has an outbox with no table. Name one.")
+        source = source_from_url(source) if isinstance(source, str) else source
+        if self._outbox.table is None and source.kind != "postgresql":
+            raise ConfigurationError("Only PostgreSQL's log can stand in for a table. Name one.")
         super().__init__(source, transforms=self._steps, **options)
 
     def on_event(

@@ -15,6 +15,7 @@ from tests.mysql.database import MySQLDatabase
 from tests.mysql.server import common_server
 from tests.support.database import all_kinds
 from tests.support.helpers import PATIENCE, drain
+from tests.unlogged.database import SQLiteDatabase
 
 
 @pytest.fixture(params=["outbox", None], ids=["table", "log"])
@@ -121,6 +122,17 @@ def test_an_outbox_on_mariadb():
         assert [each.payload["n"] for each in messages + relayed(db, outbox)] == [0, 1, 2, 3]
         with pytest.raises(ConfigurationError, match="Only PostgreSQL"):
             Relay(db.url, Outbox(None), name="test")
+
+
+def test_an_outbox_on_sqlite():
+    outbox = Outbox()
+    with SQLiteDatabase() as db:
+        db.sql(OUTBOX)
+        messages = []
+        for n in range(2):
+            outbox.send(db.connection, "order", 1, "Step", {"n": n})
+            messages += relayed(db, outbox)
+    assert [each.payload for each in messages] == [{"n": 0}, {"n": 1}]
 
 
 def test_an_outbox_on_mongodb():

@@ -15,7 +15,7 @@ from tests.support.servers import shared_server
 
 def conda_binaries(version):
     programs = ("postgres", "initdb", "pg_ctl", "pg_basebackup")
-    # Where it is emulated, PostgreSQL 18 crashes in a signal handler on qemu 7.2. It runs on 10.
+    # Where it is emulated, PostgreSQL crashes in a signal handler on qemu 7.2. It runs on 10.
     return install.conda_programs(f"postgresql={version}", *programs)
 
 

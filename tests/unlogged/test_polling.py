@@ -23,7 +23,14 @@ QUICK = {"window": 0.1, "interval": 0.02}
 RULES = {"timestamp": "at", "deleted": "gone", **QUICK}
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mariadb-stock", "mysql-stock"])
+@pytest.fixture(
+    params=[
+        "sqlite",
+        "postgres",
+        "mariadb-stock",
+        pytest.param("mysql-stock", marks=pytest.mark.long),
+    ]
+)
 def db(request):
     if request.param == "sqlite":
         database, clock = SQLiteDatabase(), "datetime"

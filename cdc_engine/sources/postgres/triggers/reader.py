@@ -18,7 +18,13 @@ from cdc_engine.selection import Listing
 from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
 from cdc_engine.sources.postgres import catalog
 from cdc_engine.sources.postgres.commit import Origin
-from cdc_engine.sources.postgres.connection import Connection, Server, explained, quote
+from cdc_engine.sources.postgres.connection import (
+    Connection,
+    Server,
+    explained,
+    give_up_after,
+    quote,
+)
 from cdc_engine.sources.postgres.decoder import Attribute
 from cdc_engine.sources.postgres.lsn import includes
 from cdc_engine.sources.postgres.rows import unescape
@@ -32,6 +38,7 @@ from cdc_engine.tables import Table, TableName
 
 _POLL_SECONDS: Final = 0.5
 _PRUNE_SECONDS: Final = 2.0
+_GOODBYE_SECONDS: Final = 1.0
 _SURVEY: Final = """
 SELECT c.relkind IN ('r', 'p') AND NOT c.relispartition, pg_has_role(c.relowner, 'USAGE')
   FROM pg_class c WHERE c.oid = %s::oid
@@ -170,6 +177,7 @@ class TriggerReader(Reader):
 
     def close(self) -> None:
         self._sessions.close_all_but_main()
+        self._sessions.main.on_silence = give_up_after(_GOODBYE_SECONDS)
         with suppress(psycopg.Error, CDCError):
             if self._context.ephemeral and self._position:
                 self._registry.remove()

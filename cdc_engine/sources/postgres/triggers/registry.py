@@ -65,6 +65,7 @@ DELETE FROM cdc_engine.changes
  WHERE xid < (SELECT pg_snapshot_xmax(handled) FROM cdc_engine.readers ORDER BY 1 LIMIT 1)
    AND NOT EXISTS (SELECT FROM cdc_engine.readers WHERE NOT pg_visible_in_snapshot(xid, handled))
 """
+_FORGET: Final = "DELETE FROM cdc_engine.readers WHERE name = %s OR expires < now()"
 _EXPIRY: Final = f"CASE WHEN %s THEN now() + interval '{EPHEMERAL_SECONDS} s' END"
 
 
@@ -92,7 +93,7 @@ class Registry:
                 if not self._connection.value("SELECT to_regnamespace('cdc_engine')"):
                     self._rows("CREATE SCHEMA cdc_engine")
                 self._rows(_CREATE)
-            self._rows("DELETE FROM cdc_engine.readers WHERE name = %s", [self._name])
+            self._rows(_FORGET, [self._name])
             self._rows(
                 "INSERT INTO cdc_engine.readers"
                 f" VALUES (%s, %s, '{{}}', pg_current_snapshot(), {_EXPIRY}, {FORMAT})",
@@ -128,8 +129,7 @@ class Registry:
         with self._alone():
             if not self._exists():
                 return
-            query = "DELETE FROM cdc_engine.readers WHERE name = %s OR expires < now()"
-            self._rows(query, [self._name])
+            self._rows(_FORGET, [self._name])
             self._rows(_PRUNE)
             self._remove_unwanted()
             if not self._rows("SELECT 1 FROM cdc_engine.readers"):
