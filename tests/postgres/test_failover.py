@@ -19,7 +19,9 @@ def pair():
     with ThrowawayPostgres(binaries, fsync="off") as primary:
         db = PostgresDatabase(primary).__enter__()
         db.create("items")
-        standby = ThrowawayPostgres(binaries, hot_standby_feedback="on", fsync="off")
+        standby = ThrowawayPostgres(
+            binaries, hot_standby_feedback="on", sync_replication_slots="on", fsync="off"
+        )
         standby.password = primary.password
         try:
             options = ["-R", "-C", "-S", "standby", "-c", "fast", "--no-sync"]
@@ -37,10 +39,9 @@ def synchronize(db, replica, engine):
     def synced():
         db.sql("SELECT pg_log_standby_snapshot()")
         engine.wait_caught_up(PATIENCE)
-        replica.sql("SELECT pg_sync_replication_slots()")
         return replica.value("SELECT count(*) FROM pg_replication_slots WHERE NOT temporary")
 
-    wait_until(synced)
+    wait_until(synced, 3 * PATIENCE)
 
 
 def test_a_promoted_standby_goes_on_with_no_gap(pair):

@@ -54,6 +54,8 @@ class Log:
         self._awaited = 0
         self._awaited_since: float | None = None
         self._read_at = monotonic()
+        self._skipped: str | None = None
+        slot.connection.add_notice_handler(self._note_warning)
         # Messages are always asked for, so that ordinals do not depend on the handlers.
         names = quote(publication.name).replace("'", "''")
         self._stream = ReplicationStream(
@@ -107,12 +109,14 @@ class Log:
         try:
             self._gather(timeout)
         except psycopg.errors.UndefinedObject as error:
-            raise PositionLost(
-                f"PostgreSQL said: {error.diag.message_primary}. A publication must exist before "
-                "its slot does, and for as long."
-            ) from None
+            self._skipped = error.diag.message_primary
         except psycopg.errors.ObjectNotInPrerequisiteState as error:
             raise PositionLost(f"PostgreSQL said: {error.diag.message_primary}.") from None
+        if self._skipped:
+            raise PositionLost(
+                f"PostgreSQL said: {self._skipped}. A publication must exist before its slot does, "
+                "and for as long."
+            )
         unchanged = decoder.lsn == self._returned and was_open == decoder.is_in_transaction()
         if unchanged and not decoder.has_items():
             return None
@@ -123,6 +127,11 @@ class Log:
             return batch
         self._refetcher.hold(batch, incomplete)
         return self._refetcher.next_part()
+
+    def _note_warning(self, notice: psycopg.errors.Diagnostic) -> None:
+        """Where a publication is missing, PostgreSQL 18 only warns, and skips the changes."""
+        if notice.source_function == "LoadPublications":
+            self._skipped = notice.message_primary
 
     def _gather(self, timeout: float) -> None:
         decoder, stream, started = self._decoder, self._stream, monotonic()

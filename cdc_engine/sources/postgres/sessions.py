@@ -28,6 +28,7 @@ _SETTINGS: Final = {
     "wal_sender_timeout": "60s",
     "default_transaction_isolation": "read\\ committed",
     "jit": "off",
+    "client_min_messages": "warning",
 }
 
 
