@@ -32,7 +32,12 @@ class Interval:
     microseconds: int
 
     def __str__(self) -> str:
-        return f"{self.months:+} months {self.days:+} days {self.microseconds:+} microseconds"
+        # PostgreSQL 14 takes only 32 bits in each field.
+        sign = "-" if self.microseconds < 0 else "+"
+        seconds, micros = divmod(abs(self.microseconds), 1_000_000)
+        hours, seconds = divmod(seconds, 3600)
+        clock = f"{sign}{hours} hours {sign}{seconds} seconds {sign}{micros} microseconds"
+        return f"{self.months:+} months {self.days:+} days {clock}"
 
 
 _DIGITS_AS_ZEROS: Final = bytes.maketrans(b"123456789.", b"0000000000")
