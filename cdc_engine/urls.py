@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import re
+from urllib.parse import quote, unquote
 
 from cdc_engine.errors import ConfigurationError
 
 _SCHEME = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]*)(\+\w+)?://", re.IGNORECASE)
+# All that follows is hidden too, since an "&" may be part of the secret.
 _SECRET_OPTION = re.compile(
-    r"([?&;\s][\w.]*(?:password|passwd|secret|token|properties)\w*=)[^&]*", re.I
+    r"([?&;\s][\w.]*(?:password|passwd|secret|token|properties)\w*=).*", re.I | re.S
+)
+# An address, and then options up to one whose value may hold an "@", as in "/db?user=me@example".
+_TEXT_OPTION = re.compile(
+    r"(?:^(?:\[[^]]*]|[^@/?:]*)(?::\d+(?:,[^@/?]*)?)?|@[^@/?]*)(?:/[^@?]*)?(\?)(?:[^@]*[&;])?[\w.]*"
+    r"(?:user|pass|secret|token|name|auth|ssl|tls|host|socket|options|service)[\w.]*=",
+    re.I,
 )
 
 
@@ -36,18 +44,29 @@ def redact(url: str) -> str:
 
 
 def escape_password(url: str) -> str:
-    """Percent-encode what a typed password holds that would otherwise end it early."""
+    """Percent-encode a user and password that were pasted as they are."""
     scheme, separator, rest = url.partition("://")
     login, at, address = _split_login(rest)
-    login = re.sub(r"[@/?#\[\] ]|%(?![0-9a-fA-F]{2})", lambda m: f"%{ord(m[0]):02X}", login)
+    if re.search(r"\?\w+=", login) and not re.match(r"[^/?&]*(/|:\d)", address):
+        # A wrong guess would send the password to a host that is only an option's value.
+        raise ConfigurationError(
+            'The URL has an "@" that may belong to its password or to an option. Write it as %40.'
+        )
     user, colon, password = login.partition(":")
-    login = user + colon + password.replace(":", "%3A")
-    return scheme + separator + login + at + address
+    return scheme + separator + _escaped(user) + colon + _escaped(password) + at + address
+
+
+def _escaped(text: str) -> str:
+    is_raw = re.search(r"@|%(?![0-9a-fA-F]{2})", text) or re.search("[\0\ufffd]", unquote(text))
+    if is_raw:
+        return quote(text, safe="")
+    if re.fullmatch(r"[\w.~%+-]*", text, re.ASCII):
+        return text  # Its "+" may come from `quote_plus`, which pymongo asks for.
+    return quote(text, safe="%")  # SQLAlchemy and libpq ask to escape only some characters.
 
 
 def _split_login(rest: str) -> tuple[str, str, str]:
-    # An "@" in an option's value, as in "/db?user=me@example", ends no password.
-    options = re.search(r"(?:^|@)[^@/?:]*(?::\d+)?(?:/[^@?]*)?(\?\w+=)", rest)
+    options = _TEXT_OPTION.search(rest)
     cut = options.start(1) if options else len(rest)
     login, at, address = rest[:cut].rpartition("@")
     return login, at, address + rest[cut:]

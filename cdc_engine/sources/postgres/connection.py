@@ -24,7 +24,9 @@ _POOLER_FIX: Final = (
 # libpq gives no SQLSTATE for a refused connection, only the server's words.
 _REFUSALS: Final = {
     "unsupported startup parameter|unsupported options|IDENTIFY_SYSTEM": _POOLER_FIX,
-    "authentication failed|no password supplied": "Check the user and the password.",
+    "authentication failed|no password supplied": (
+        "Check the user and the password. In a URL, write a % as %25."
+    ),
     "pg_hba.conf": "Allow this host, user and database in pg_hba.conf, or check sslmode.",
     '(database|role) ".*" does not exist|no such (database|user)': "Check the names in the URL.",
     "not permitted to log in": "Run ALTER ROLE ... LOGIN.",
@@ -89,11 +91,13 @@ class Server:
         self._password = password
         try:
             self._options: dict[str, Any] = conninfo_to_dict(url, **options)
-        except psycopg.ProgrammingError as error:
+        except (psycopg.ProgrammingError, UnicodeError) as error:
+            # Whatever else libpq says may quote a piece of the password.
             unknown = re.search(
-                r'invalid (URI query parameter|connection option):? "\w+"', str(error)
+                r'invalid (?:URI query parameter|connection option):? "(\w+)"', str(error)
             )
-            cause = unknown[0] if unknown else "it is malformed"  # The rest may quote the password.
+            is_shown = unknown and (f"{unknown[1]}=" in self.shown or unknown[1] in options)
+            cause = unknown[0] if unknown and is_shown else "it is malformed"
             raise ConfigurationError(
                 f"Cannot use {self.shown}: {cause}. Write it as in "
                 "postgresql://user:password@host:5432/database?sslmode=require."
