@@ -6,15 +6,17 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
+from cdc_engine.commits import Op
 from cdc_engine.debezium.connect import schema_prefix
-from cdc_engine.errors import CDCError
+from cdc_engine.errors import CDCError, ConfigurationError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.sinks.records import Encoder
-from cdc_engine.sources.kafka.cluster import Cluster
+from cdc_engine.sources.kafka.cluster import TIMEOUT, Cluster
 
 _DEFAULTS: Final = {
     "enable.idempotence": True,
-    "partitioner": "murmur2_random",  # Java's, so that a key stays where Debezium put it.
+    # Java's, so that a key stays where Debezium put it. Records with no key share one partition.
+    "partitioner": "murmur2",
     "compression.type": "lz4",
     "delivery.timeout.ms": 30_000,
     "queue.buffering.max.kbytes": 64 << 10,
@@ -48,6 +50,7 @@ class KafkaSink:
             self._cluster.config["message.send.max.retries"] = self._cluster.config["retries"] = 0
         self._encoder = Encoder(schema, tombstones, modes)
         self._producer: Any = None
+        self._topics: dict[str, str] = {}
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -70,15 +73,20 @@ class KafkaSink:
                 producer = self._producer = self._cluster.client(Producer, _DEFAULTS)
             topic = ""
             try:
-                for topic, key, value, headers in self._encoder.records(events):
+                for event in events:
+                    if event.op is Op.TRUNCATE and event.shape.key:
+                        topic = self._topic_for(event.topic)
+                        _refuse_unordered_truncate(producer, topic)
+                for name, key, value, headers in self._encoder.records(events):
+                    topic = self._topic_for(name)
                     options = {"key": key, "headers": headers, "on_delivery": delivered}
                     try:
-                        producer.produce(schema_prefix(topic), value, **options)
+                        producer.produce(topic, value, **options)
                     except BufferError:
                         producer.flush()
                         if failures:
                             break
-                        producer.produce(schema_prefix(topic), value, **options)
+                        producer.produce(topic, value, **options)
             except KafkaException as error:
                 failures.append((error.args[0], topic))
             finally:
@@ -88,8 +96,31 @@ class KafkaSink:
                 failure, topic = failures[0]
                 raise CDCError(f"A record for {topic} was not stored: {self._explain(failure)}")
 
+    def _topic_for(self, name: str) -> str:
+        if name not in self._topics:
+            topic = schema_prefix(name)
+            if other := next((n for n, taken in self._topics.items() if taken == topic), None):
+                raise ConfigurationError(
+                    f"{other} and {name} would share the topic {topic}, where their keys would "
+                    "collide. Give one another topic, with the transform route()."
+                )
+            self._topics[name] = topic
+        return self._topics[name]
+
     def _explain(self, error: Any) -> str:
         said = str(self._cluster.explain(error))
         if error.name() == "MSG_SIZE_TOO_LARGE":
             return f"{said}. Raise message.max.bytes in config=, and the topic's max.message.bytes."
+        if error.name() in ("_MSG_TIMED_OUT", "_UNKNOWN_TOPIC", "UNKNOWN_TOPIC_OR_PART"):
+            return f"{said}. Check that the brokers are up, and that the topic exists."
         return said
+
+
+def _refuse_unordered_truncate(producer: Any, topic: str) -> None:
+    """Readers would apply it before or after the rows of other partitions, by chance."""
+    if len(producer.list_topics(topic, TIMEOUT).topics[topic].partitions) > 1:
+        raise ConfigurationError(
+            f"A truncate cannot be ordered with the rows of {topic}, which has several "
+            'partitions. Give the topic one partition, or register the sink with ops="crud" and '
+            "tell its readers of truncates in another way."
+        )

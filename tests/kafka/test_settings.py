@@ -4,8 +4,9 @@ import logging
 import traceback
 
 import pytest
+from confluent_kafka import KafkaError
 
-from cdc_engine import CDCError, ConfigurationError, Engine, testing, urls
+from cdc_engine import CDCError, ConfigurationError, Engine, SourceUnavailable, testing, urls
 from cdc_engine.sinks.kafka import KafkaSink
 from cdc_engine.sources import source_from_url
 from cdc_engine.sources.kafka import KafkaSource
@@ -98,9 +99,31 @@ def test_a_printed_url_has_no_password(url):
         (f"postgresql://app:{SECRET}@a/shop", "no Kafka address"),
         ("kafka://a/shop?enable.auto.commit=true", "enable.auto.commit"),
         ("kafka://a/shop?auto.offset.reset=latest", "auto.offset.reset"),
+        ("kafka://a/shop?group.id=other", "name is the group"),
+        ("kafka://a/shop?partition.assignment.strategy=range", "partition.assignment.strategy"),
+        ("kafka://a/shop?enable.partition.eof=false", "enable.partition.eof"),
     ],
 )
 def test_a_wrong_url_is_explained(url, advice):
     with pytest.raises(ConfigurationError, match=advice) as raised:
         KafkaSource(url)
     assert SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("login", "code", "expected"),
+    [
+        ("Invalid username or password", KafkaError._TRANSPORT, ConfigurationError),
+        ("Invalid username or password", KafkaError.REBALANCE_IN_PROGRESS, SourceUnavailable),
+        (
+            "SaslAuthenticateRequest failed: Local: Broker transport failure",
+            KafkaError._TRANSPORT,
+            SourceUnavailable,
+        ),
+    ],
+    ids=["refused", "unrelated", "cut"],
+)
+def test_only_a_refused_login_is_not_retried(login, code, expected):
+    cluster = KafkaSource("kafka://a/shop").cluster
+    cluster.client(dict, {})["error_cb"](KafkaError(KafkaError._AUTHENTICATION, login))
+    assert type(cluster.explain(KafkaError(code))) is expected

@@ -102,6 +102,38 @@ def test_a_key_goes_to_the_partition_that_javas_producer_chooses(broker):
     assert found == {e.key_json(): (murmur2(e.key_json()) & 0x7FFFFFFF) % 5 for e in events}
 
 
+def test_the_changes_of_a_table_with_no_key_stay_in_order(db, broker):
+    broker.create(ORDERS, partitions=5)
+    db.sql("CREATE TABLE orders (n int); ALTER TABLE orders REPLICA IDENTITY FULL")
+    sink = KafkaSink(broker.url, {"sticky.partitioning.linger.ms": 0})
+    forward(db, sink)
+    db.sql("INSERT INTO orders SELECT generate_series(1, 20); TRUNCATE orders")
+    forward(db, sink)
+    records = broker.records(ORDERS)
+    assert [record.op for record in records] == ["c"] * 20 + ["t"]
+    assert len({record.partition for record in records}) == 1
+
+
+def test_a_truncate_that_partitions_would_reorder_is_refused(db, broker):
+    broker.create(ORDERS, partitions=2)
+    db.create("orders")
+    forward(db, KafkaSink(broker.url))
+    db.truncate("orders")
+    db.insert("orders", [1])
+    with pytest.raises(HandlerError, match='several partitions.*ops="crud"'):
+        forward(db, KafkaSink(broker.url))
+    engine = Engine(db.url, name="shop")
+    engine.on_batch(ops="crud")(KafkaSink(broker.url))
+    engine.run(until_caught_up=True, timeout=PATIENCE)
+    assert [record.op for record in broker.records(ORDERS)] == ["c"]
+
+
+def test_two_tables_never_share_a_topic_by_accident(broker):
+    events = [testing.event(table, after={"id": 1}) for table in ("заказы", "товары")]
+    with pytest.raises(ConfigurationError, match="заказы and .*товары would share"):
+        KafkaSink(broker.url)(events)
+
+
 def murmur2(data):
     factor, word = 0x5BD1E995, 0xFFFFFFFF
     digest, whole = 0x9747B28C ^ len(data), len(data) // 4 * 4

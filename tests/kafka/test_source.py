@@ -3,7 +3,14 @@ import threading
 import pytest
 from confluent_kafka import KafkaError
 
-from cdc_engine import ConfigurationError, DecodeError, Engine, HandlerError, PositionLost
+from cdc_engine import (
+    AlreadyRunning,
+    ConfigurationError,
+    DecodeError,
+    Engine,
+    HandlerError,
+    PositionLost,
+)
 from cdc_engine.sources.kafka import reader
 from cdc_engine.transforms import mask
 from tests.kafka.broker import OFFSET_COMMIT, change
@@ -245,6 +252,18 @@ def test_drop_puts_the_group_back_to_the_start(broker, orders):
     broker.commit("test", ORDERS, 4)
     Engine(broker.source(), name="test").drop()
     assert keys(drain(broker.source())) == [0, 1, 2, 3, 4]
+
+
+def test_a_group_with_members_cannot_be_dropped(broker, orders):
+    broker.refuse(OFFSET_COMMIT, KafkaError.UNKNOWN_MEMBER_ID)
+    with pytest.raises(AlreadyRunning, match="still has members"):
+        Engine(broker.source(), name="test").drop()
+
+
+def test_the_group_protocol_of_kafka_4_works(broker, orders):
+    url = f"{broker.url}/shop?group.protocol=consumer&fetch.wait.max.ms=20"
+    assert keys(drain(url)) == [0, 1, 2, 3, 4]
+    assert broker.committed("test", ORDERS) == 5
 
 
 def test_what_kafka_cannot_offer_is_refused(broker, orders):

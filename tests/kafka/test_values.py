@@ -171,3 +171,11 @@ def test_a_time_has_the_type_that_its_database_gives(broker, connector, value):
 def test_debeziums_placeholder_is_no_string(broker):
     broker.send("shop.public.orders", [change(1, "u", body="__debezium_unavailable_value")])
     assert [event.after for event in drain(broker.source())] == [{"id": 1, "body": UNAVAILABLE}]
+
+
+def test_a_document_with_invalid_utf_8_does_not_stop_the_stream(broker):
+    after = r'{"_id": 1,"bad\udcfe": "a\udcff","at": {"$date": 0}}'
+    value = {"op": "c", "after": after, "source": {"connector": "mongodb", "ts_ms": 1}}
+    broker.send("shop.shop.orders", [({"id": "1"}, value)])
+    (event,) = drain(broker.source())
+    assert event.after == {"_id": 1, "bad\udcfe": "a\udcff", "at": datetime.fromtimestamp(0, UTC)}

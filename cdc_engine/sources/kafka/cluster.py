@@ -17,6 +17,8 @@ except ImportError:
 
 Client = TypeVar("Client")
 
+TIMEOUT: Final = 5.0
+
 _BROKER: Final = r"(?:[\w.\-]+|\[[\da-f:.]+\])(?::\d+)?"
 # The login is as short as it can be, so that an "@" in a setting's value does not end one.
 _URL: Final = re.compile(
@@ -32,6 +34,9 @@ _REFUSALS: Final = (
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
+_NO_ANSWER: Final = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT)
+# librdkafka also calls it a failed login if the connection ends during one, as in a restart.
+_CUT_LOGIN: Final = re.compile(r"Local: (Broker transport|Broker handle|Timed out)")
 
 
 class Cluster:
@@ -61,11 +66,15 @@ class Cluster:
     def __str__(self) -> str:
         return f"kafka://{self.brokers}/{self.path}".rstrip("/")
 
-    def forbid(self, settings: Mapping[str, tuple[str, ...]]) -> None:
+    def forbid(
+        self,
+        settings: Mapping[str, tuple[str, ...]],
+        reason: str = "with that value, changes can be lost",
+    ) -> None:
         """Refuse these settings unless they have one of the listed values."""
         for name, safe in settings.items():
             if name in self.config and str(self.config[name]).lower() not in safe:
-                raise ConfigurationError(f"Leave out {name}: with that value, changes can be lost.")
+                raise ConfigurationError(f"Leave out {name}: {reason}.")
 
     def client(self, make: Callable[..., Client], defaults: Mapping[str, Any]) -> Client:
         own = {"error_cb": self._note, "logger": logging.getLogger("cdc_engine.kafka")}
@@ -81,7 +90,8 @@ class Cluster:
         """A call only times out. Why it did is told apart from it, to the error callback."""
         trouble, self._trouble = self._trouble, None
         said = f"{self}: {error.str()}" + (f" ({trouble.str()})" if trouble else "")
-        if error.code() in _REFUSALS or (trouble and trouble.code() in _REFUSALS):
+        cause = trouble if trouble and error.code() in _NO_ANSWER else error
+        if cause.code() in _REFUSALS and not _CUT_LOGIN.search(cause.str()):
             return ConfigurationError(f"{said}. Check the login and its permissions.")
         return SourceUnavailable(said)
 

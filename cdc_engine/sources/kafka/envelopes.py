@@ -9,7 +9,7 @@ from typing import Any, Final
 import bson
 import orjson
 from bson import json_util
-from bson.errors import BSONError
+from bson.errors import BSONError, InvalidStringData
 
 from cdc_engine.commits import Commit, Json, Op
 from cdc_engine.debezium import connect, fields
@@ -209,7 +209,10 @@ def _document(text: str | None) -> Any:
         return None
     # By way of BSON, since the JSON reader would choose other types than the MongoDB source.
     wrapped = {"value": json_util.loads(text, json_options=_DOCUMENTS)}
-    return bson.decode(bson.encode(wrapped), OPTIONS)["value"]
+    try:
+        return bson.decode(bson.encode(wrapped), OPTIONS)["value"]
+    except (UnicodeError, InvalidStringData):  # Invalid UTF-8, which only reading lets through.
+        return wrapped["value"]
 
 
 def _fill_documents(event: ChangeEvent, envelope: dict[str, Any], key: dict[str, Any]) -> None:

@@ -17,9 +17,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicP
 
 from cdc_engine.errors import CDCError, PositionLost, SourceUnavailable
 from cdc_engine.sources.base import BATCH_BYTES
-from cdc_engine.sources.kafka.cluster import Cluster
-
-TIMEOUT: Final = 5.0
+from cdc_engine.sources.kafka.cluster import TIMEOUT, Cluster
 
 _TICK_SECONDS: Final = 0.05
 _MOST_MESSAGES: Final = 1000
@@ -43,6 +41,13 @@ def partitions_at(offsets: Offsets) -> list[TopicPartition]:
 
 def offsets_in(partitions: Iterable[Any]) -> dict[str, int]:
     return {place_of(p.topic, p.partition): p.offset for p in partitions}
+
+
+def raise_errors(partitions: Iterable[Any]) -> None:
+    """The client raises only for a request that failed as a whole."""
+    for partition in partitions:
+        if partition.error:
+            raise KafkaException(partition.error)
 
 
 class OffsetGone(PositionLost):
@@ -179,7 +184,9 @@ class Member:
             self._consumer.unsubscribe()
 
     def _assign(self, consumer: Any, partitions: list[Any]) -> None:
-        committed = offsets_in(consumer.committed(partitions, TIMEOUT)) if partitions else {}
+        found = consumer.committed(partitions, TIMEOUT) if partitions else []
+        raise_errors(found)  # Such a partition would look new, and be read from its start.
+        committed = offsets_in(found)
         committed |= dict.fromkeys(self._rewound & committed.keys(), -1)
         self._rewound -= committed.keys()
         starts = {}

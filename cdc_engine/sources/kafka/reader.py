@@ -8,21 +8,22 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from cdc_engine.commits import Json
-from cdc_engine.errors import CDCError, ConfigurationError, SourceUnavailable
+from cdc_engine.errors import AlreadyRunning, CDCError, ConfigurationError, SourceUnavailable
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Listing
 from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
+from cdc_engine.sources.kafka.cluster import TIMEOUT
 from cdc_engine.sources.kafka.envelopes import Envelopes, Progress
 from cdc_engine.sources.kafka.member import (
-    TIMEOUT,
     Member,
     OffsetGone,
     offsets_in,
     partitions_at,
     place_of,
+    raise_errors,
 )
 from cdc_engine.tables import Table, TableName
 
@@ -33,11 +34,16 @@ _DEFAULTS: Final = {
     "enable.auto.commit": False,
     "enable.partition.eof": True,
     "auto.offset.reset": "error",
-    "partition.assignment.strategy": "cooperative-sticky",
+    "check.crcs": True,
     "queued.max.messages.kbytes": 16 << 10,
     "fetch.queue.backoff.ms": 10,
+}
+# Under group.protocol=consumer the brokers choose these, and the client refuses them.
+_CLASSIC_GROUP: Final = {
+    "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 15_000,
 }
+_GROUP_IN_USE: Final = (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION)
 _ASK_GROUP_SECONDS: Final = 0.25
 
 
@@ -48,6 +54,8 @@ class KafkaReader(Reader):
         self._context = context
         group = f"cdc_engine-{os.urandom(8).hex()}" if context.ephemeral else context.name
         self._settings = {**_DEFAULTS, "group.id": group}
+        if cluster.config.get("group.protocol") != "consumer":
+            self._settings |= _CLASSIC_GROUP
         # For questions only. A consumer serves one thread at a time, so the member has its own.
         self._consumer = cluster.client(Consumer, self._settings)
         self._envelopes = Envelopes(cluster.path)
@@ -161,9 +169,18 @@ class KafkaReader(Reader):
         """Put the group back to the oldest records."""
         topics = list(map(self._topic_of, self.list_tables().tables))
         firsts = {place: first for place, (first, _) in self._ranges(topics).items()}
-        if firsts:
-            with self._explained():
-                self._consumer.commit(offsets=partitions_at(firsts), asynchronous=False)
+        if not firsts:
+            return
+        with self._explained():
+            try:
+                done = self._consumer.commit(offsets=partitions_at(firsts), asynchronous=False)
+                raise_errors(done)
+            except KafkaException as error:
+                if error.args[0].code() not in _GROUP_IN_USE:
+                    raise
+                raise AlreadyRunning(
+                    f"The group {self._context.name!r} still has members. Stop them first."
+                ) from None
 
     def close(self) -> None:
         if self._member:

@@ -13,6 +13,10 @@ from cdc_engine.sources.kafka.cluster import Cluster
 from cdc_engine.sources.kafka.reader import KafkaReader
 
 _UNSAFE_UNLESS: Final = {"enable.auto.commit": ("false",), "auto.offset.reset": ("error",)}
+_NEEDED: Final = {
+    "enable.partition.eof": ("true",),
+    "partition.assignment.strategy": ("cooperative-sticky",),
+}
 
 
 class KafkaSource(Source):
@@ -28,6 +32,8 @@ class KafkaSource(Source):
     def __init__(self, url: str, config: Mapping[str, Any] | None = None) -> None:
         self.cluster = Cluster(url, config)
         self.cluster.forbid(_UNSAFE_UNLESS)
+        self.cluster.forbid(_NEEDED, "the engine relies on its own value")
+        self.cluster.forbid({"group.id": ()}, "the engine's name is the group")
         if not self.cluster.path:
             raise ConfigurationError(
                 f"End the URL with the topics' prefix, as in {self.cluster}/shop. It is the "
