@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Final, Self, get_args
 
 from cdc_engine.dead_letters import DeadLetters
@@ -38,7 +39,22 @@ _SETTLE_SECONDS: Final = 1.0
 
 
 class Engine(Registry):
-    """Streams a database's changes to handlers. Building one opens no connection."""
+    """Streams a database's changes to handlers. Building one opens no connection.
+
+    Args:
+        source: A database URL, or a source object with that database's own options.
+        name: Identifies the stored position. Required unless `ephemeral`.
+        tables: Names or globs. By default what the handlers name, or else every user table.
+        offsets: Where the position is kept. By default a table on the source server.
+        snapshot: When existing rows are read: once, never, or also after a lost position.
+        transforms: Functions from an event to an event or `None`, applied before any handler.
+        on_error: From a `HandlerError` to `"retry"`, `"skip"` or `"stop"`.
+        concurrency: How many calls run side by side, in order for each key.
+        order_by: What keeps concurrent calls in order, in place of the key.
+        ephemeral: From now on, with nothing stored. Every process gets every event.
+        start_at: A position, used in place of the snapshot when none is stored.
+        topic_prefix: As in Debezium. By default `name`.
+    """
 
     def __init__(
         self,
@@ -85,6 +101,9 @@ class Engine(Registry):
         self._store = _shared(self._offsets, self._settings)
         self._runner: Runner | None = None
         self._starting = threading.Lock()
+        self._was_stopped = False
+        # Handlers that deal with a gap themselves. An engine with no others goes on after one.
+        self._gap_tolerant: list[Callable[..., object]] = []
 
     @staticmethod
     def from_debezium(
@@ -140,6 +159,7 @@ class Engine(Registry):
 
         A handler that is still busy after `timeout` is left behind, and its event will repeat.
         """
+        self._was_stopped = True
         if self._runner:
             self._runner.stop(timeout)
 
@@ -238,9 +258,13 @@ class Engine(Registry):
                     "stream() hands out one event at a time: drop concurrency=."
                 )
             handlers.append(Handler(self.stream, "pull"))
-        plan = Plan(self._settings, handlers)
+        settings = self._settings
+        if all(handler.function in self._gap_tolerant for handler in handlers):
+            settings = replace(settings, snapshot="when_needed")
+        plan = Plan(settings, handlers)
         with self._starting:
             self._require_stopped("Stop it before starting it again.")
+            self._was_stopped = False
             if self._settings.ephemeral:
                 self._store = _shared(MemoryStore(), self._settings)
             around = Surroundings(

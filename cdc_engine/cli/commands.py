@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any, Final
 
 from cdc_engine.cli.output import ReaderLeft, printable
-from cdc_engine.cli.targets import URL_VARIABLES, whereabouts
+from cdc_engine.cli.targets import PUBLICATION_HELP, URL_VARIABLES, whereabouts
 from cdc_engine.engine import Engine
 from cdc_engine.errors import (
     AlreadyRunning,
@@ -49,11 +49,12 @@ def add_engine_commands(commands: Any, project_engine: Callable[[], Engine] | No
         parser.set_defaults(
             run=_lazily(function), project_engine=project_engine, takes_tables=tables
         )
-        parser.set_defaults(words=[], name=None, offsets=None, start_at=None)
+        parser.set_defaults(words=[], name=None, offsets=None, start_at=None, publication=None)
         if project_engine is None:
             shown = "TARGET [TABLE ...]" if tables else "TARGET"
             parser.usage = f"%(prog)s [options] [{shown}]"
             parser.add_argument("words", nargs="*", metavar="TARGET", help=_TARGET_HELP)
+            parser.add_argument("--publication", metavar="NAME", help=PUBLICATION_HELP)
             if named:
                 parser.add_argument("--name", help="with a URL: the engine's name")
                 parser.add_argument("--offsets", metavar="URL", help="its offset store")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Final
 
 from cdc_engine.cli.output import printable
+from cdc_engine.cli.targets import PUBLICATION_HELP, source_at
 from cdc_engine.errors import AlreadyRunning, CDCError, HandlerError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def add_parser(subparsers: Any) -> None:
     option("source", metavar="SOURCE", help="a PostgreSQL, MySQL or MongoDB URL")
     option("target", metavar="TARGET", help="the same, or sqlite:///FILE")
     option("--name", required=True, help="identifies the position, which the target keeps")
+    option("--publication", metavar="NAME", help=PUBLICATION_HELP)
     option("--tables", nargs="+", action="extend", metavar="TABLE", help="names or globs")
     option(
         "--snapshot",
@@ -48,7 +50,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from cdc_engine.sinks.replication import Replication
 
     copy = Replication(
-        arguments.source,
+        source_at(arguments.source, arguments.publication),
         arguments.target,
         name=arguments.name,
         tables=arguments.tables,

@@ -67,4 +67,6 @@ def run(arguments: Namespace) -> int:
 
     with progress(rows_read, " rows"):
         engine.run(arguments.until_caught_up, arguments.timeout)
+    if arguments.until_caught_up and engine._was_stopped:
+        raise KeyboardInterrupt  # A script must not take this for having caught up.
     return 0

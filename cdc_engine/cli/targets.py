@@ -15,7 +15,9 @@ from typing import Any, Final
 from cdc_engine.engine import Engine
 from cdc_engine.errors import CDCError, ConfigurationError
 from cdc_engine.sources import source_from_url
+from cdc_engine.sources.base import Source
 
+PUBLICATION_HELP: Final = "with a PostgreSQL URL: an existing publication to read"
 URL_VARIABLES: Final = ("CDC_ENGINE_URL", "DATABASE_URL")
 _REFERENCE: Final = re.compile(r"[^:@=]+:[A-Za-z_][\w.]*|[^:@=]+\.py")
 _DEBEZIUM_FILE: Final = re.compile(r"(?!.*://).*\.(json|properties)")
@@ -57,16 +59,29 @@ class Target:
             self.engine = self._at(target or _url_from_environment(), arguments, default_name)
         if (arguments.name and not self.is_url) or (arguments.offsets and self.is_code):
             raise ConfigurationError(f"{target} has its own name and offsets. Drop those options.")
+        if arguments.publication and not self.is_url:
+            raise ConfigurationError(f"{target} names its own publication. Drop --publication.")
 
     def refuse_tables_unless_url(self) -> None:
         if self.tables and not self.is_url:
             raise ConfigurationError("That engine has its own tables. Name none here.")
 
     def _at(self, url: str, arguments: Namespace, default_name: str | None) -> Engine:
-        source = source_from_url(url)
+        source = source_at(url, arguments.publication)
         if not (name := arguments.name or default_name):
             raise ConfigurationError("Say which engine is meant, with --name.")
         return Engine(source, name=name, tables=self.tables or None, offsets=arguments.offsets)
+
+
+def source_at(url: str, publication: str | None) -> Source:
+    source = source_from_url(url)
+    if not publication:
+        return source
+    from cdc_engine.sources.postgres import PostgresSource
+
+    if not isinstance(source, PostgresSource):
+        raise ConfigurationError("--publication goes with a postgresql:// URL.")
+    return PostgresSource(url, publication=publication)
 
 
 def load(reference: str, default_attribute: str) -> Any:

@@ -143,6 +143,38 @@ def test_doctor_passes_a_good_set_up_and_points_out_an_abandoned_slot(cli, db):
     assert report.endswith("Ready to capture 1 table.\n") and len(db.slots()) == 1
 
 
+def test_a_role_that_only_reads_names_a_publication(cli, db):
+    db.sql(f"""
+        CREATE ROLE {db.name} LOGIN REPLICATION PASSWORD 'hush';
+        GRANT SELECT ON items TO {db.name};
+        CREATE SCHEMA cdc_engine AUTHORIZATION {db.name};
+        CREATE PUBLICATION changes FOR TABLE items WITH (publish_via_partition_root = true);
+    """)
+    url = f"postgresql://{db.name}:hush@{db.url.rpartition('@')[2]}"
+    named = "--publication", "changes", "--name", "reader"
+    try:
+        assert "--publication" in cli("doctor", url, code=2).out
+        assert "Ready to capture 1 table" in cli("doctor", url, *named).out
+        assert keys_in(cli("run", url, *named, "--until-caught-up").out) == [1, 2]
+        cli("drop", url, *named, "--yes")
+        cli("replicate", url, "sqlite:///copy.db", *named, "--verify")
+        cli("replicate", url, "sqlite:///copy.db", *named, "--drop")
+        assert db.slots() == [] and db.publications() == ["changes"]
+    finally:
+        db.sql(f"DROP OWNED BY {db.name} CASCADE; DROP ROLE {db.name}")
+
+
+def test_a_run_that_is_stopped_does_not_pass_for_caught_up(cli, module, db):
+    app = module(f"""
+        from cdc_engine import Engine
+
+        engine = Engine({db.url!r}, name="app")
+        engine.on_change("items")(lambda event: engine.stop())
+    """)
+    cli("run", f"{app}.py", "--until-caught-up", code=130)
+    cli("run", f"{app}.py")
+
+
 def test_the_commands_on_mariadb(cli):
     with MySQLDatabase(common_server("mariadb-stock")) as db:
         db.create("items")
@@ -167,6 +199,7 @@ def test_the_commands_on_mariadb(cli):
         ("app:hush@localhost/shop", "invalid choice"),
         ("status postgresql://app:hush@localhost/shop", "--name"),
         ("status --url=postgresql://app:hush@localhost/shop", "unrecognized"),
+        ("tail mysql://app:hush@localhost/shop --publication p", "postgresql:// URL"),
         ("run nowhere:engine", "No module named 'nowhere'"),
         ("run nowhere", "module:engine"),
         ("run nowhere.py", "no file"),

@@ -34,7 +34,7 @@ def with_engine(application: Application) -> Application:
         return cast(Application, _asgi(application))
     if _is_called_by(_GUNICORN_WORKER, _RUNSERVER_CHILD):
         _worker.start()
-    else:  # With --preload, this is the master.
+    elif sys.platform != "win32":  # With --preload, this is the master.
         os.register_at_fork(after_in_child=_start_if_forked_as_worker)
 
     def wsgi(environ: Any, start_response: Any) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Final
 
@@ -73,8 +73,7 @@ class Broadcast:
         self._browsers: set[_Browser] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
         engine.on_batch(*tables, ops=ops, columns=columns, max_size=100, max_wait=0)(self._publish)
-        # Browsers are told of a gap, so the engine can go on from now after a database restart.
-        engine._settings = replace(engine._settings, snapshot="when_needed")
+        engine._gap_tolerant.append(self._publish)  # Browsers get a `reset`.
 
     def response(self, where: Filter | None = None) -> StreamingResponse:
         """One browser's stream, with only the events for which `where` is true."""

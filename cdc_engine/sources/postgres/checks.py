@@ -47,6 +47,7 @@ SELECT slot_name::text, pg_size_pretty(CASE WHEN pg_is_in_recovery() THEN pg_las
   FROM pg_replication_slots WHERE slot_type = 'logical' AND NOT active ORDER BY 1
 """
 _SHORT_RETENTION_MEGABYTES: Final = 1024
+_NAME_IT: Final = "pass PostgresSource(url, publication=...), or --publication to a command."
 _KINDS: Final = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
@@ -104,8 +105,7 @@ class Checks:
             elif table not in published and not owned:
                 yield (
                     f"Only its owner can publish {table}. Run: GRANT {quote(owner)} TO "
-                    f"{self._role}; or have the owner create a publication, and pass "
-                    "PostgresSource(url, publication=...)."
+                    f"{self._role}; or have the owner create a publication, and {_NAME_IT}"
                 )
             if table in scanned or refetched:
                 if not may_use:
@@ -191,7 +191,7 @@ class Checks:
             yield (
                 "The server is a read-only standby. Connect to the primary; or, from "
                 "PostgreSQL 16, "
-                "create a publication there and pass PostgresSource(url, publication=...)."
+                f"create a publication there, and {_NAME_IT}"
             )
         elif self._publication.exists():
             return
@@ -204,5 +204,5 @@ class Checks:
         elif not self._main.value("SELECT has_database_privilege(current_database(), 'CREATE')"):
             yield (
                 "The role may not create a publication. Run: GRANT CREATE ON DATABASE "
-                f"{database} TO {self._role};"
+                f"{database} TO {self._role}; or, to read an existing one, {_NAME_IT}"
             )
