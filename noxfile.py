@@ -88,16 +88,33 @@ def versions(session, source, version):
 
 
 @nox.session
+def fuzz(session):
+    """Feed damaged bytes to the compiled decoders, as in `nox -s fuzz -- --seconds 600`."""
+    install(session, "test")
+    session.run("python", "-m", "tests.fuzz", *(session.posargs or ["--seconds", "120"]))
+
+
+@nox.session
+def docs(session):
+    """Build the manual into build/site, or preview it with `nox -s docs -- serve`."""
+    session.install(*nox.project.dependency_groups(PROJECT, "docs"))
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict", "--config-file=.mkdocs.yml")
+
+
+@nox.session
 @nox.parametrize("origin", ["wheel", "git"], ids=["wheel", "git"])
 def package(session, origin):
-    """Install from a wheel or a git URL, and stream changes outside the checkout."""
+    """Install a wheel built from the sdist, or a git URL, and run it outside the checkout."""
+    session.env["CDC_ENGINE_COMPILE"] = "1"
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
         target = f"git+{ROOT.as_uri()}"
         if origin == "wheel":
-            session.install("build")
+            session.install("build", "twine")
             session.run("python", "-m", "build", "--outdir", folder, ROOT)
-            (target,) = Path(folder).glob("*.whl")
-        session.install(target)
+            session.run("twine", "check", "--strict", *Path(folder).iterdir())
+            target = next(Path(folder).glob("*.whl")).as_uri()
+        session.install(f"cdc-engine[demo] @ {target}")
+        session.run("python", ROOT / ".packaging" / "smoke.py")
         session.run("cdc-engine", "demo")
 
 
