@@ -37,7 +37,7 @@ class Log:
         self.pos = pos
         self.decoder = Decoder(lambda table: True)
         self.decoder.take(self.packet(protocol.ROTATE, struct.pack("<Q", pos) + b"log.000001", 0))
-        self.decoder.take(self.packet(protocol.FORMAT_DESCRIPTION, bytes(90) + b"\1", 0))
+        self.decoder.take(self.packet(protocol.FORMAT_DESCRIPTION, b"\4" + bytes(89) + b"\1", 0))
         self.pos = pos
 
     def packet(self, kind, body, end=None, flags=0):

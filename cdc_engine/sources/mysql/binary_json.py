@@ -6,6 +6,7 @@ can be applied to it with no number or date changing its form.
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from base64 import encodebytes
@@ -65,12 +66,12 @@ def patched_text(document: bytes, changes: bytes) -> bytes:
 def _locate(holder: list[Any], path: str, replacing: bool) -> tuple[Any, Any]:
     parent: Any = holder
     place: Any = 0
-    at = 1
+    at, depth = 1, 0
     while at < len(path):
         leg = _LEG.match(path, at)
-        if leg is None:
+        if leg is None or depth > _DEEPEST:
             raise ValueError("a JSON path is malformed")
-        at = leg.end()
+        at, depth = leg.end(), depth + 1
         node = parent[place]
         if leg[1] or leg[2]:
             parent, place = node, orjson.loads(leg[1]) if leg[1] else leg[2]
@@ -110,7 +111,10 @@ def _container(data: bytes, kind: int, start: int, depth: int) -> Any:
     is_object = kind <= _LARGE_OBJECT
     at = keys_at + count * (width + 2) if is_object else keys_at
     header_bytes = at + count * (1 + width) - start
-    if depth > _DEEPEST or start + values.little(data, start + width, width) > len(data):
+    size = values.little(data, start + width, width)
+    # Values that shared their bytes could stand for a text of any length.
+    room = size - header_bytes
+    if depth > _DEEPEST or room < 0 or start + size > len(data):
         raise ValueError("a JSON container does not fit its document")
     items: list[Any] = []
     for _ in range(count):
@@ -121,6 +125,9 @@ def _container(data: bytes, kind: int, start: int, depth: int) -> Any:
             offset = values.little(data, at + 1, width)
             if offset < header_bytes:
                 raise ValueError("a JSON value lies inside its container's header")
+            room -= _extent(data, inner, start + offset)
+            if room < 0:
+                raise ValueError("JSON values overlap")
             items.append(_value(data, inner, start + offset, depth + 1))
         at += 1 + width
     if not is_object:
@@ -129,21 +136,40 @@ def _container(data: bytes, kind: int, start: int, depth: int) -> Any:
     for item in items:
         key_at = start + values.little(data, keys_at, width)
         key = data[key_at : key_at + values.little(data, keys_at + width, 2)]
+        room -= len(key)
+        if room < 0:
+            raise ValueError("JSON keys overlap")
         members[key.decode(errors="replace")] = item
         keys_at += width + 2
     return members
 
 
-def _sized(data: bytes, at: int) -> bytes:
+def _extent(data: bytes, kind: int, at: int) -> int:
+    """How many bytes a value takes at least."""
+    if kind <= _LARGE_ARRAY:
+        width = 4 if kind & 1 else 2
+        return values.little(data, at + width, width)
+    if kind in (_STRING, _OPAQUE):
+        return _span(data, at if kind == _STRING else at + 1)[1] - at
+    return 1
+
+
+def _span(data: bytes, at: int) -> tuple[int, int]:
+    """Where the bytes behind a length begin and end."""
     length = shift = 0
-    while data[at] & 0x80:
+    while data[at] & 0x80 and shift < 28:
         length |= (data[at] & 0x7F) << shift
         shift += 7
         at += 1
     end = at + 1 + (length | data[at] << shift)
     if end > len(data):
         raise ValueError("a JSON string runs past the end")
-    return data[at + 1 : end]
+    return at + 1, end
+
+
+def _sized(data: bytes, at: int) -> bytes:
+    start, end = _span(data, at)
+    return data[start:end]
 
 
 def _quoted(text: str) -> str:
@@ -152,6 +178,8 @@ def _quoted(text: str) -> str:
 
 def _double(number: float) -> str:
     """The shortest digits, with an exponent only where MySQL writes one."""
+    if not math.isfinite(number):
+        raise ValueError("a JSON number is not finite")
     exact = Decimal(repr(number))
     point = exact.adjusted() + 1
     if number == 0 or -14 <= point <= 15 or (point == 16 and not number.is_integer()):

@@ -6,6 +6,7 @@ rolled back afterwards. Until then its rows stay undecoded in a spool. Compiled 
 
 from __future__ import annotations
 
+import re
 import struct
 import unicodedata
 import zlib
@@ -28,6 +29,7 @@ XA_ROLLED_BACK: Final = 4
 
 _HEADER: Final = struct.Struct("<xIBIIIH")
 _BODY: Final = 20  # Behind the packet's status byte and the event's header.
+_SHORTEST_FORMAT: Final = _BODY + 62
 _IGNORABLE: Final = 0x80
 _WRAP: Final = 1 << 32
 _OPENINGS: Final = (
@@ -37,6 +39,7 @@ _OPENINGS: Final = (
     protocol.MARIADB_GTID,
 )
 _STATEMENTS: Final = (protocol.QUERY, protocol.COMPRESSED_QUERY, protocol.EXECUTE_LOAD_QUERY)
+_FILE: Final = re.compile(r".*\.[0-9]{1,10}")
 _NAMES_REMEMBERED: Final = 10_000
 
 
@@ -137,11 +140,18 @@ class Decoder:
             body = packet[_BODY:-4] if _checksum_holds(packet) else packet[_BODY:]
             self.pos = struct.unpack_from("<Q", body)[0]
             self.file, self._stamp = body[8:].decode(), 0
-            if not self.file.rpartition(".")[2].isdecimal():
-                raise ValueError("it names no file of the log")
+            if not _FILE.fullmatch(self.file) or self.pos >> 62:
+                raise ValueError("it names no place in the log")
             return None
+        if not self.file:
+            raise ValueError("no file was named before it")
         if kind == protocol.FORMAT_DESCRIPTION:
-            self._checksums = packet[-5] == 1
+            # It ends the open group, so no damaged event may pass for one.
+            if len(packet) < _SHORTEST_FORMAT or packet[_BODY : _BODY + 2] != b"\4\0":
+                raise ValueError("it describes no known format")
+            self._checksums = packet[-5] != 0
+            if self._checksums and not _checksum_holds(packet):
+                raise self._unreadable("fails its checksum")
             self._stamp = seconds
             self._group = None  # A crash can leave a file's last group unfinished.
             return self._gap(logged_end)

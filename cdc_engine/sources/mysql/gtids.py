@@ -16,9 +16,24 @@ from uuid import UUID
 
 Ranges = tuple[tuple[int, int], ...]  # Sorted, apart from each other, and with both ends included.
 
+NUMBERS_END: Final = 2**63 - 1  # MySQL's transaction numbers lie below it.
+
 _TAGGED: Final = 1
 _TAG: Final = re.compile(r"[a-z_][a-z0-9_]{0,31}")
 _RANGE: Final = re.compile(r"(\d+)(?:-(\d+))?")
+
+
+def tagged(uuid: str, tag: bytes) -> str:
+    """The origin of a GTID in the log. Its tag may be empty."""
+    if tag and not _TAG.fullmatch(tag.decode()):
+        raise ValueError("not a tag")
+    return f"{uuid}:{tag.decode()}" if tag else uuid
+
+
+def _range(first: int, last: int) -> tuple[int, int]:
+    if not 0 < first <= last < NUMBERS_END:
+        raise ValueError("not a range")
+    return first, last
 
 
 def _merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -51,35 +66,35 @@ class GtidSet:
                     continue
                 match = _RANGE.fullmatch(piece)
                 first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-                if not 0 < first <= last < 2**63 - 1:
-                    raise ValueError("not a range")
-                found.setdefault(origin, []).append((first, last))
+                found.setdefault(origin, []).append(_range(first, last))
         return cls({origin: _merged(ranges) for origin, ranges in found.items()})
 
     @classmethod
     def decode(cls, data: bytes) -> GtidSet:
-        tagged = data[7] == _TAGGED
+        has_tags = data[7] == _TAGGED
         found, at = {}, 8
-        for _ in range(int.from_bytes(data[1:7] if tagged else data[:7], "little")):
+        for _ in range(int.from_bytes(data[1:7] if has_tags else data[:7], "little")):
             origin = str(UUID(bytes=data[at : at + 16]))
             at += 16
-            if tagged:
+            if has_tags:
                 end = at + 1 + data[at] // 2
-                origin = f"{origin}:{data[at + 1 : end].decode()}".rstrip(":")
+                origin = tagged(origin, data[at + 1 : end])
                 at = end
             end = at + 8 + 16 * struct.unpack_from("<Q", data, at)[0]
+            if not at + 8 < end <= len(data):
+                raise ValueError("the ranges do not fit")
             pairs = struct.iter_unpack("<QQ", data[at + 8 : end])
-            found[origin] = tuple((first, beyond - 1) for first, beyond in pairs)
+            found[origin] = _merged(_range(first, beyond - 1) for first, beyond in pairs)
             at = end
         return cls(found)
 
     def encode(self) -> bytes:
-        tagged = any(":" in origin for origin in self.ranges)
+        has_tags = any(":" in origin for origin in self.ranges)
         count = len(self.ranges)
-        data = struct.pack("<Q", _TAGGED << 56 | count << 8 | _TAGGED if tagged else count)
+        data = struct.pack("<Q", _TAGGED << 56 | count << 8 | _TAGGED if has_tags else count)
         for origin, ranges in sorted(self.ranges.items()):
             uuid, _, tag = origin.partition(":")
-            data += UUID(uuid).bytes + (bytes([2 * len(tag)]) + tag.encode() if tagged else b"")
+            data += UUID(uuid).bytes + (bytes([2 * len(tag)]) + tag.encode() if has_tags else b"")
             data += struct.pack("<Q", len(ranges))
             data += b"".join(struct.pack("<QQ", first, last + 1) for first, last in ranges)
         return data
@@ -136,7 +151,7 @@ class DomainPositions:
     @classmethod
     def decode(cls, data: bytes) -> DomainPositions:
         count = struct.unpack_from("<I", data)[0] & 0x0FFFFFFF
-        entries = struct.iter_unpack("<IIQ", data[4 : 4 + 16 * count])
+        entries = (struct.unpack_from("<IIQ", data, 4 + 16 * index) for index in range(count))
         return cls({str(d): (f"{d}-{server}", number) for d, server, number in entries})
 
     def __str__(self) -> str:

@@ -7,10 +7,11 @@ import zlib
 from collections.abc import Iterator
 from functools import lru_cache
 from importlib import import_module
-from typing import Final, NamedTuple
+from typing import IO, Final, NamedTuple
 from uuid import UUID
 
 from cdc_engine.errors import ConfigurationError
+from cdc_engine.sources.mysql.gtids import NUMBERS_END, tagged
 
 QUERY: Final = 2
 ROTATE: Final = 4
@@ -48,6 +49,8 @@ _ALTER_STARTED_OR_UNDONE: Final = 2 | 8
 _STATUS_BYTES: Final = {0: 4, 1: 8, 3: 4, 4: 6}
 _SQL_MODE, _CHARSETS, _CATALOG = 1, 4, 6
 _ZSTD: Final = 0
+_LATEST_US: Final = 2**63 // 1000  # Events also give their time in 64 bits of nanoseconds.
+_PIECE_BYTES: Final = 1 << 20
 
 
 class Opening(NamedTuple):
@@ -90,7 +93,11 @@ def counted(data: bytes, at: int) -> tuple[bytes, int]:
 def inflate(data: bytes) -> bytes:
     """MariaDB's compression: a flag byte, the original length, and zlib with or without header."""
     start = 1 + (data[0] & 7)
-    return zlib.decompress(data[start:], -15 if data[0] & 8 else 15)
+    length = int.from_bytes(data[1:start], "big")
+    whole = zlib.decompressobj(-15 if data[0] & 8 else 15).decompress(data[start:], length + 1)
+    if len(whole) != length:
+        raise ValueError("compressed bytes do not have their stated length")
+    return whole
 
 
 @lru_cache(maxsize=64)
@@ -101,8 +108,13 @@ def _uuid(raw: bytes) -> str:
 def opening(kind: int, body: bytes, server_id: int) -> Opening:
     if kind == MARIADB_GTID:
         return _mariadb_opening(body, server_id)
-    if kind == TAGGED_GTID:
-        return _tagged_opening(body)
+    found = _tagged_opening(body) if kind == TAGGED_GTID else _plain_opening(kind, body)
+    if (found.origin and not 0 < found.number < NUMBERS_END) or found.committed_us > _LATEST_US:
+        raise ValueError("a GTID's number or time is out of range")
+    return found
+
+
+def _plain_opening(kind: int, body: bytes) -> Opening:
     committed_us = int.from_bytes(body[42:49], "little") & ~(1 << 55)
     origin = _uuid(body[1:17]) if kind == GTID else ""
     return Opening(origin, struct.unpack_from("<q", body, 17)[0], committed_us)
@@ -139,10 +151,10 @@ def _tagged_opening(body: bytes) -> Opening:
     uuid = _uuid(bytes([field(1), *(take() for _ in range(15))]))
     number = field(2) >> 1
     length = field(3)
-    tag = body[at : at + length].decode()
+    tag = body[at : at + length]
     at += length
     field(4), field(5)
-    return Opening(f"{uuid}:{tag}".rstrip(":"), number, field(6))
+    return Opening(tagged(uuid, tag), number, field(6))
 
 
 def statement(kind: int, body: bytes) -> Statement:
@@ -189,12 +201,22 @@ def payload_events(body: bytes) -> Iterator[tuple[int, int, bytes]]:
     try:
         while left > 0:
             _, kind, _, size, _, flags = struct.unpack("<IBIIIH", stream.read(HEADER_BYTES))
-            if not HEADER_BYTES <= size <= left:
+            if not HEADER_BYTES <= size <= left or kind == TRANSACTION_PAYLOAD:
                 raise ValueError("an event does not fit its compressed transaction")
-            inner = stream.read(size - HEADER_BYTES)
-            if len(inner) < size - HEADER_BYTES:
-                raise ValueError("a compressed transaction ends early")
             left -= size
-            yield kind, flags, inner
+            yield kind, flags, _read_exactly(stream, size - HEADER_BYTES)
+        if stream.read(1):
+            raise ValueError("a compressed transaction is longer than stated")
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None
+
+
+def _read_exactly(stream: IO[bytes], size: int) -> bytes:
+    """In pieces, because a read allocates all that it is asked for."""
+    pieces = []
+    while size:
+        pieces.append(stream.read(min(size, _PIECE_BYTES)))
+        if not pieces[-1]:
+            raise ValueError("a compressed transaction ends early")
+        size -= len(pieces[-1])
+    return b"".join(pieces)

@@ -247,6 +247,8 @@ def text_fields(packet: bytes) -> list[bytes | None]:
             length, at = protocol.packed(packet, at - 1)
         fields.append(packet[at : at + length])
         at += length
+    if at > len(packet):
+        raise IndexError("a field runs past the end of its row")
     return fields
 
 
@@ -264,6 +266,15 @@ class QueryLayout:
         return self._row_bytes + self._growth * len(packet)
 
     def read(self, packet: bytes, commit: Commit, ordinal: int) -> ChangeEvent:
+        try:
+            return self._read(packet, commit, ordinal)
+        except protocol.MALFORMED as error:
+            raise DecodeError(
+                f"The server sent a malformed row of {self.shape.name} ({type(error).__name__}). "
+                "If a restart does not help, run CHECK TABLE on it."
+            ) from None
+
+    def _read(self, packet: bytes, commit: Commit, ordinal: int) -> ChangeEvent:
         row = self._nulls.copy()
         event = ChangeEvent(_READ, None, row, self.shape, commit, ordinal, 0, self.size_of(packet))
         fields = text_fields(packet)

@@ -11,11 +11,13 @@ from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
-from cdc_engine.errors import ConfigurationError, PositionLost
+from cdc_engine.errors import ConfigurationError, DecodeError, PositionLost
 from cdc_engine.sources.mysql.binlog import FIRST_EVENT
 from cdc_engine.sources.mysql.decoder import GAP, Group
+from cdc_engine.sources.mysql.failures import START_OVER
 from cdc_engine.sources.mysql.gtids import DomainPositions, Gtids, GtidSet, parse_gtids
 from cdc_engine.sources.mysql.positions import Place, Point
+from cdc_engine.sources.mysql.protocol import MALFORMED
 from cdc_engine.sources.mysql.server import Server
 
 
@@ -115,9 +117,19 @@ def advanced(point: Point, group: Group, purged: GtidSet | None) -> Point:
     if group.outcome != GAP:
         gtids = gtids.plus(group.origin, group.number) if gtids and group.origin else None
     elif gtids is None and group.earlier_gtids and purged is not None:
-        listed = group.earlier_gtids
-        gtids = DomainPositions.decode(listed) if point.mariadb else GtidSet.decode(listed) | purged
+        gtids = _listed_in(group, point.mariadb, purged)
     return Point(point.server, Place.of(group.file, group.end), gtids, group.stamp)
+
+
+def _listed_in(gap: Group, mariadb: bool, purged: GtidSet) -> Gtids:
+    listed = gap.earlier_gtids
+    try:
+        return DomainPositions.decode(listed) if mariadb else GtidSet.decode(listed) | purged
+    except MALFORMED:
+        raise DecodeError(
+            f"The GTIDs at the start of {gap.file} are malformed. Start in a later file, or "
+            f"{START_OVER}."
+        ) from None
 
 
 def verified(server: Server, point: Point) -> Place | Gtids:

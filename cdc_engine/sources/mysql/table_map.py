@@ -52,6 +52,12 @@ _FAMILIES: Final = {
     242: ("vector", 1),
 }
 _LABELLED: Final = {FIELD_TYPE.ENUM: "enum", FIELD_TYPE.SET: "set"}
+_SIZES: Final = {
+    **dict.fromkeys(("text", "json", "geometry", "vector", "enum"), range(1, 5)),
+    **dict.fromkeys(("time", "datetime", "timestamp"), range(7)),
+    "set": range(1, 9),
+    "bit": range(1, 65),
+}
 _NUMERIC: Final = {*INTEGER_WIDTHS, "float", "double", "decimal", "year"}
 _MEMBERS: Final = {
     "char": {"char", "binary", *FIXED_BINARIES},
@@ -216,7 +222,15 @@ def _columns(codes: bytes, metadata: bytes) -> Iterator[Logged]:
         elif family == "char":  # The real type comes first, and lends two bits to the length.
             family = _LABELLED.get(size[0], family)
             size = (size[1] | (~size[0] & 0x30) << 4,)
+        if not _is_possible(family, size):
+            raise ValueError(f"no {family} has the size {size}")
         yield Logged(family, size, code in _COMPRESSED)
+
+
+def _is_possible(family: str, size: tuple[int, ...]) -> bool:
+    if family == "decimal":
+        return size[0] >= max(size[1], 1)
+    return family not in _SIZES or size[0] in _SIZES[family]
 
 
 def _add_optional(columns: list[Logged], optional: dict[int, bytes], mariadb: bool) -> None:

@@ -133,6 +133,8 @@ def key(tokens: Tokens, name: str) -> Key:
                 whole = whole and not part.at("(", "WITHOUT")
         else:
             tokens.skip()
+    if not columns:
+        raise Unsure("a key has no columns")
     return Key(name, tuple(columns), whole, hashed and name != PRIMARY)
 
 
@@ -197,7 +199,7 @@ def _data_type(tokens: Tokens, name: str, dialect: Dialect) -> Spec:
         labels = tuple(map(_label, arguments))
         return Spec(name, type, labels=labels, labels_in_doubt="\ufffd" in "".join(labels))
     texts = [argument.take().text for argument in arguments]
-    if not all(map(str.isdecimal, texts)):
+    if not all(text.isdecimal() and len(text) < 100 for text in texts):
         raise Unsure("a length is no number")
     given = tuple(map(int, texts))
     if type == "float" and len(given) == 1 and given[0] > _FLOAT_DIGITS:

@@ -14,6 +14,7 @@ from cdc_engine.sources.mysql.sql.tokens import Dialect, Tokens, Unsure
 from cdc_engine.tables import TableName
 
 _WRITTEN_BY_SERVER: Final = re.compile(r"CREATE [A-Z ]*TABLE [^\n]* \(\n  [`\"]")
+_DEEPEST_JOIN: Final = 64
 _WRITE_MODIFIERS: Final = ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO")
 
 
@@ -152,11 +153,15 @@ class _Parser:
         while self._tokens.accept(*_WRITE_MODIFIERS):
             pass
 
-    def _joined_tables(self, tokens: Tokens, expecting: bool) -> Iterator[TableName]:
-        in_list = expecting
+    def _joined_tables(
+        self, tokens: Tokens, expecting: bool, depth: int = 0
+    ) -> Iterator[TableName]:
+        if depth > _DEEPEST_JOIN:
+            raise Unsure("its joins are nested too deeply")
+        in_list, has_join = expecting, False
         while tokens and not tokens.at("SET", "WHERE", "SELECT", "ORDER BY", "RETURNING"):
             if expecting and tokens.at("("):
-                yield from self._joined_tables(tokens.parenthesized(), True)
+                yield from self._joined_tables(tokens.parenthesized(), True, depth + 1)
                 expecting = False
             elif expecting and not tokens.at("SELECT"):
                 if tokens.peek().kind in ("word", "name"):
@@ -165,8 +170,11 @@ class _Parser:
                         parts.append(tokens.name())
                     yield self._named(parts)
                 expecting = False
-            elif tokens.accept("FROM", "JOIN", "STRAIGHT_JOIN", "USING"):
+            elif has_join and tokens.accept("USING"):
+                tokens.skip()  # It lists columns.
+            elif word := tokens.accept("FROM", "JOIN", "STRAIGHT_JOIN", "USING"):
                 expecting = in_list = True
+                has_join = has_join or word.endswith("JOIN")
             elif tokens.accept(","):
                 expecting = in_list
             else:

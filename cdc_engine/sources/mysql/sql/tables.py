@@ -157,6 +157,8 @@ class Alteration:
         replaced = {edit.old: edit.new.in_table(charset) for edit in edits if edit.old}
         if not replaced.keys() <= old.keys() - self.dropped.keys():
             raise Unsure("a changed column is not known")
+        if len(replaced) < sum(bool(edit.old) for edit in edits):
+            raise Unsure("a column is changed twice")
         if self.converts and any(edit.new.spec.charset for edit in edits):
             raise Unsure("servers differ on which character set wins")
         kept = {}

@@ -37,7 +37,7 @@ class Token(NamedTuple):
 
 
 @cache
-def _pattern(backslashes: bool, ansi_quotes: bool) -> re.Pattern[str]:
+def _pattern(mariadb: bool, backslashes: bool, ansi_quotes: bool) -> re.Pattern[str]:
     def quoted(mark: str, escapes: bool) -> str:
         inside = rf"[^{mark}\\]++|\\." if escapes else rf"[^{mark}]++"
         return rf"{mark}(?:{inside}|{mark}{mark})*+{mark}"
@@ -45,18 +45,21 @@ def _pattern(backslashes: bool, ansi_quotes: bool) -> re.Pattern[str]:
     names, strings = [quoted("`", False)], [quoted("'", backslashes)]
     (names if ansi_quotes else strings).append(quoted('"', backslashes and not ansi_quotes))
     # What stands in /*! ... */ was run: the server blanks the mark in those that it skipped.
+    run = r"/\*M?!\d{0,6}" if mariadb else r"/\*!\d{0,6}"
     return re.compile(
-        r"(?P<skip>[ \t-\r]+|/\*M?!\d{0,6}|\*/|/\*.*?\*/|(?:\#|--(?=[ \t-\r]|$))[^\n]*)"
+        rf"(?P<skip>[ \t-\r]+|{run}|\*/|/\*.*?(?:\*/|\Z)|(?:\#|--(?=[ \t-\r]|$))[^\n]*)"
         rf"|(?P<name>{'|'.join(names)})|(?P<string>{'|'.join(strings)})"
         r"|(?P<hex>[xX]'[0-9a-fA-F]*'|0x[0-9a-fA-F]+\b)"
-        r"|(?P<word>[\w$\x80-\uffff]+)|(?P<sign>.)",
+        # What is left open takes the rest, so that no text is searched twice.
+        r"|(?P<word>[\w$\x80-\uffff]+)|(?P<sign>['\"`].*|.)",
         re.DOTALL,
     )
 
 
 def _split(text: str, dialect: Dialect) -> Iterator[Token]:
     backslashes = not dialect.sql_mode & _NO_BACKSLASH_ESCAPES
-    for match in _pattern(backslashes, bool(dialect.sql_mode & _ANSI_QUOTES)).finditer(text):
+    pattern = _pattern(dialect.mariadb, backslashes, bool(dialect.sql_mode & _ANSI_QUOTES))
+    for match in pattern.finditer(text):
         kind, found = match.lastgroup or "", match[0]
         if kind == "string" and backslashes:
             found = re.sub(rf"(?s)\\(.)|{found[0] * 2}", _unescaped, found[1:-1])
