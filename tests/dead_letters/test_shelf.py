@@ -1,10 +1,8 @@
 from datetime import datetime
 from decimal import Decimal
 from itertools import count
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
-import orjson
 import pytest
 
 from cdc_engine import UNAVAILABLE, ConfigurationError, Engine, OffsetStoreError
@@ -107,17 +105,6 @@ def test_a_letter_whose_handler_is_gone_stays():
     assert "no change handler named Handler" in error
     assert (kept(engine), handler.failed) == ([1], [])
     assert list(changed.on_error.replay(changed, "typo").failed) == ["typo"]
-
-
-def test_letters_of_format_1_still_replay():
-    engine, handler = unstarted()
-    for key, record in orjson.loads(Path(__file__).with_name("format_1.json").read_bytes()).items():
-        engine.offsets.save(key, orjson.dumps(record))
-    handler.broken = False
-    engine.on_error.replay(engine)
-    (event,) = handler.handled
-    assert event.after == {"id": 1, "total": Decimal("9.90")}
-    assert event.to_dict(decimal="string")["after"] == {"id": 1, "total": "9.90"}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,3 @@
+from tests.kafka.conftest import broker, db
+
+__all__ = ["broker", "db"]
