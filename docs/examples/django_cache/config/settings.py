@@ -6,7 +6,8 @@ import pymysql
 
 pymysql.install_as_MySQLdb()
 url = urlsplit(os.environ["DATABASE_URL"])
-backend = {"postgres": "postgresql", "sqlite": "sqlite3"}.get(url.scheme, url.scheme)
+backends = {"postgres": "postgresql", "mariadb": "mysql", "sqlite": "sqlite3"}
+backend = backends.get(url.scheme, url.scheme)
 DATABASES = {
     "default": {
         "ENGINE": f"django.db.backends.{backend}",
