@@ -1,6 +1,5 @@
 """cdc_engine, Debezium's Java engine and a bare pymongo loop, on one MongoDB backlog."""
 
-import argparse
 import statistics
 import time
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from uuid import uuid4
 
 from bson import Decimal128, Int64
 
-from benchmarks.harness import consume, median, report
+from benchmarks.harness import chosen, consume, measure, median, report
 from cdc_engine.sources.mongodb import positions
 from tests.mongodb.database import MongoDatabase
 from tests.mongodb.server import ReplicaSet, binaries
@@ -101,41 +100,23 @@ def compare(backlog, runs):
 
 
 def headline(db, rows, runs):
-    compare(Backlog(db, rows), runs)
+    backlog = Backlog(db, rows)
+    compare(backlog, runs)
+    measure("The first snapshot", backlog.ours, runs, start_at=None)
+    again = {"interface": "snapshot_again", "snapshot": "never", "start_at": None}
+    measure("A snapshot beside the stream", backlog.ours, runs, **again)
 
 
 def updates(db, rows, runs):
     """With no stored images, so that every document is looked up."""
-    compare(Backlog(db, rows // 5, updates=True), runs)
+    compare(Backlog(db, rows // 10, updates=True), runs)
 
 
-def others(db, rows, runs):
-    backlog = Backlog(db, rows)
-    cases = {
-        "to_json": {"interface": "to_json"},
-        "The snapshot": {"start_at": None},
-        "on_change, stalled for 5 s": {"stall": 5},
-    }
-    for label, options in cases.items():
-        result = median([backlog.ours(**options) for _ in range(runs)])
-        report(label, result.rate, result=result)
-
-
-CASES = {case.__name__: case for case in (headline, updates, others)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["headline"], help=", ".join(CASES))
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    if install.is_emulated(binaries()):
-        print("The server is emulated, and limits every rate. Compare the CPU times.")
-    for case in arguments.cases:
-        with ReplicaSet() as server, MongoDatabase(server) as db:
-            CASES[case](db, arguments.rows, arguments.runs)
-
+CASES = {case.__name__: case for case in (headline, updates)}
 
 if __name__ == "__main__":
-    main()
+    if install.is_emulated(binaries()):
+        print("The server is emulated, and limits every rate. Compare the CPU times.")
+    for name, rows, runs in chosen(__doc__, CASES, 100_000):
+        with ReplicaSet() as server, MongoDatabase(server) as db:
+            CASES[name](db, rows, runs)

@@ -3,7 +3,6 @@
 All three read it without TLS, and are timed from their first event to their last.
 """
 
-import argparse
 import statistics
 import struct
 import threading
@@ -13,7 +12,7 @@ from pymysql.constants import COMMAND
 from pymysqlreplication import BinLogStreamReader
 from pymysqlreplication.row_event import WriteRowsEvent
 
-from benchmarks.harness import consume, median, report
+from benchmarks.harness import chosen, consume, measure, report
 from cdc_engine.sources.mysql.address import Address
 from cdc_engine.sources.mysql.connection import Connection, is_eof
 from tests.mysql.connector import connector
@@ -51,8 +50,12 @@ class Backlog:
     def ours(self, **options):
         return consume(self.url, self.rows, name=self.names.pop(), **options)
 
-    def debezium(self):
-        return debezium.count(connector(self.db), self.rows)[0]
+    def our_snapshot(self, **options):
+        return consume(self.url, self.rows, name=f"snapshot_{time.time_ns()}", **options)
+
+    def debezium(self, snapshot=False):
+        mode = {"snapshot.mode": "initial"} if snapshot else {}
+        return debezium.count(connector(self.db) | mode, self.rows)[0]
 
     def mysql_replication(self):
         address = Address(self.url)
@@ -86,71 +89,60 @@ class Backlog:
             return self.rows / (time.perf_counter() - started)
 
 
-def report_ours(backlog, runs, peer, **options):
-    result = median([backlog.ours(**options) for _ in range(runs)])
-    report(
-        f"on_change, {'compiled' if result.compiled else 'plain Python'}", result.rate, peer, result
-    )
-    return result
-
-
-def against_peers(backlog, runs):
+def peer_rate(backlog, runs):
     peer = statistics.median(backlog.debezium() for _ in range(runs))
-    report("Debezium, JSON, counting", peer)
-    report("mysql-replication", backlog.mysql_replication(), peer)
-    report("The server's limit", backlog.server_limit(), peer)
+    report("Debezium", peer)
+    report(
+        "The server's limit", statistics.median(backlog.server_limit() for _ in range(runs)), peer
+    )
     return peer
 
 
+def snapshots(backlog, runs, peer=None):
+    measure("The first snapshot", backlog.our_snapshot, runs, peer)
+    again = {"interface": "snapshot_again", "snapshot": "never"}
+    measure("A snapshot beside the stream", backlog.our_snapshot, runs, peer, **again)
+
+
 def headline(db, rows, runs):
-    backlog = Backlog(db, rows, 1000, 2 * runs)
-    peer = against_peers(backlog, runs)
-    report_ours(backlog, runs, peer)
-    report_ours(backlog, runs, peer, plain=True)
+    backlog = Backlog(db, rows, 1000, 3 * runs)
+    peer = peer_rate(backlog, runs)
+    library = statistics.median(backlog.mysql_replication() for _ in range(runs))
+    report("mysql-replication", library, peer)
+    measure("on_change", backlog.ours, runs, peer)
+    measure("on_change", backlog.ours, runs, peer, plain=True)
+    measure("to_json", backlog.ours, runs, peer, interface="to_json")
+    peer = statistics.median(backlog.debezium(snapshot=True) for _ in range(runs))
+    report("Debezium's snapshot", peer)
+    snapshots(backlog, runs, peer)
 
 
 def one_transaction(db, rows, runs):
     backlog = Backlog(db, rows, rows, runs)
-    peer = against_peers(backlog, runs)
-    result = report_ours(backlog, runs, peer)
+    peer = peer_rate(backlog, runs)
+    result = measure("on_change", backlog.ours, runs, peer)
     # We read a transaction to its end before its first event, and Debezium does not.
-    report(
-        "The same, from the start of our process",
-        rows / (result.first_event + rows / result.rate),
-        peer,
-    )
-
-
-def small_transactions(db, rows, runs):
-    backlog = Backlog(db, rows // 20, 1, runs)
-    report_ours(backlog, runs, against_peers(backlog, runs))
+    report("The same, from the start of our process", rows / result.last_event, peer)
 
 
 def mariadb(db, rows, runs):
     """Debezium's jars have no connector for it."""
-    backlog = Backlog(db, rows, 1000, 2 * runs)
+    backlog = Backlog(db, rows, 1000, runs)
     report("The server's limit", backlog.server_limit())
-    report_ours(backlog, runs, None)
-    report_ours(backlog, runs, None, plain=True)
-    result = median([consume(backlog.url, rows, name=f"snapshot_{n}") for n in range(runs)])
-    report("Our snapshot", result.rate, None, result)
+    measure("on_change", backlog.ours, runs)
+    snapshots(backlog, runs)
 
 
-CASES = {case.__name__: case for case in (headline, one_transaction, small_transactions, mariadb)}
+def mariadb_single_rows(db, rows, runs):
+    backlog = Backlog(db, rows // 10, 1, runs)
+    report("The server's limit", backlog.server_limit())
+    measure("on_change", backlog.ours, runs)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["headline"], help=", ".join(CASES))
-    parser.add_argument("--rows", type=int, default=400_000)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    for case in arguments.cases:
-        print(f"{case}:")
-        setup = "mariadb-stock" if case == "mariadb" else "mysql-gtid-full"
-        with SETUPS[setup]() as server, MySQLDatabase(server) as db:
-            CASES[case](db, arguments.rows, arguments.runs)
-
+CASES = {case.__name__: case for case in (headline, one_transaction, mariadb, mariadb_single_rows)}
 
 if __name__ == "__main__":
-    main()
+    for name, rows, runs in chosen(__doc__, CASES, 400_000):
+        setup = "mariadb-stock" if "mariadb" in name else "mysql-gtid-full"
+        with SETUPS[setup]() as server, MySQLDatabase(server) as db:
+            CASES[name](db, rows, runs)

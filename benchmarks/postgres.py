@@ -1,163 +1,116 @@
-"""cdc_engine, Debezium's Java engine and a bare reader, on copies of one PostgreSQL backlog."""
+"""cdc_engine, Debezium's Java engine and a bare reader on PostgreSQL, for each shape of data."""
 
-import argparse
 import statistics
-import time
-from contextlib import contextmanager
-from urllib.parse import urlsplit
+import subprocess
+import sys
+from functools import partial
 
-from benchmarks.harness import consume, median, report
-from cdc_engine.sources.postgres.connection import Server
-from cdc_engine.sources.postgres.transport import Copy
+from benchmarks import shapes
+from benchmarks.backlog import Backlog
+from benchmarks.harness import chosen, measure, median, report, run_consumer
+from benchmarks.shapes import SHAPES, TEN_COLUMNS, USUAL
 from tests.postgres.database import PostgresDatabase
 from tests.postgres.server import own_server
 from tests.support import debezium
 
-TABLE = """CREATE TABLE orders (
-    id bigint PRIMARY KEY, customer int, status text, total numeric(12, 2), quantity smallint,
-    weight float8, paid bool, note text, created timestamptz, reference uuid)"""
-INSERT = """INSERT INTO orders
-    SELECT i, i %% 9973, 'shipped', i %% 100000 / 7.0, i %% 50, i / 3.0, i %% 2 = 0,
-           'note ' || md5(i::text), clock_timestamp(), gen_random_uuid()
-      FROM generate_series(%s::bigint, %s) i"""
-INTERFACES = [
-    "async on_change",
-    "on_batch",
-    "on_transaction",
-    "stream",
-    "async stream",
-    "to_json",
-    "to_json with schema",
-]
+# Without this, Debezium sends a placeholder for the value that we read again.
+RESELECT = {
+    "post.processors": "whole",
+    "whole.type": "io.debezium.processors.reselect.ReselectColumnsPostProcessor",
+    "whole.reselect.null.values": "false",
+}
+WARM_UP, SAMPLES = 12_000, 5_000
+IMPORT = "import time; t = time.perf_counter(); import cdc_engine; print(time.perf_counter() - t)"
 
 
-class Backlog:
-    def __init__(self, db, rows, per_transaction):
-        self.db, self.rows, self.runs = db, rows, 0
-        db.sql(TABLE)
-        db.sql("CREATE PUBLICATION backlog FOR TABLE orders")
-        db.sql("SELECT pg_create_logical_replication_slot('backlog', 'pgoutput')")
-        for first in range(0, rows, per_transaction):
-            db.sql(INSERT, [first, min(first + per_transaction, rows) - 1])
-        db.sql("VACUUM ANALYZE orders")
-        db.sql("CHECKPOINT")
-
-    @contextmanager
-    def slot(self):
-        self.runs += 1
-        name = f"run_{self.runs}"
-        self.db.sql("SELECT pg_copy_logical_replication_slot('backlog', %s)", [name])
-        yield name
-
-    def ours(self, **options):
-        with self.slot() as slot:
-            given = {"slot": slot, "publication": "backlog"}
-            options |= {"name": slot, "snapshot": "never", "source_options": given}
-            return consume(self.db.url, self.rows, **options)
-
-    def our_snapshot(self):
-        self.runs += 1
-        return consume(self.db.url, self.rows, name=f"run_{self.runs}")
-
-    def debezium(self, snapshot="no_data"):
-        with self.slot() as slot:
-            properties = connector(self.db) | {"slot.name": slot, "snapshot.mode": snapshot}
-            return debezium.count(properties | {"publication.name": "backlog"}, self.rows)[0]
-
-    def server_limit(self):
-        """Messages read and thrown away."""
-        with self.slot() as slot, Server(self.db.url).connect(replication="database") as connection:
-            options = "proto_version '1', publication_names 'backlog'"
-            stream = Copy(connection, f"START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")
-            seen, started = 0, None
-            while seen < self.rows:
-                messages = stream.receive()
-                seen += [message[25:26] for message in messages].count(b"I")
-                started = started or (seen and time.perf_counter())
-                if len(messages) < 100:
-                    time.sleep(0.001)
-            rate = self.rows / (time.perf_counter() - started)
-            connection.close()
-            return rate
-
-
-def connector(db):
-    address = urlsplit(db.url)
-    return {
-        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-        "database.hostname": address.hostname,
-        "database.port": address.port,
-        "database.user": address.username,
-        "database.password": address.password,
-        "database.dbname": db.name,
-        "plugin.name": "pgoutput",
-        "topic.prefix": "peer",
-        "table.include.list": "public.orders",
-    }
+def compare(shape, db, rows, runs):
+    backlog = Backlog(db, shape.events * rows // USUAL.events, shape)
+    settings = RESELECT if shape is SHAPES["toast"] else None
+    rounds = [
+        (backlog.debezium(settings=settings), backlog.server_limit(), backlog.ours())
+        for _ in range(runs)
+    ]
+    peers, limits, results = zip(*rounds, strict=True)
+    peer, result = statistics.median(peers), median(results)
+    report("Debezium", peer)
+    report("The server's limit", statistics.median(limits), peer)
+    report(shape.label, result.rate, peer, result)
+    return backlog, peer
 
 
 def headline(db, rows, runs):
-    backlog = Backlog(db, rows, 1000)
-    rounds = [
-        (backlog.debezium(), backlog.server_limit(), backlog.ours(), backlog.ours(plain=True))
-        for _ in range(runs)
-    ]
-    peers, limits, compiled, plain = zip(*rounds, strict=True)
-    peer = statistics.median(peers)
-    report("Debezium, JSON, counting", peer)
-    report("The server's limit", statistics.median(limits), peer)
-    for result in (median(compiled), median(plain)):
-        label = "compiled" if result.compiled else "plain Python"
-        report(f"on_change, {label}", result.rate, peer, result)
-
-
-def interfaces(db, rows, runs):
-    backlog = Backlog(db, rows, 1000)
-    peer = statistics.median(backlog.debezium() for _ in range(runs))
-    report("Debezium, JSON, counting", peer)
-    for interface in ["on_change", *INTERFACES]:
-        result = median([backlog.ours(interface=interface) for _ in range(runs)])
-        report(interface, result.rate, peer, result)
+    backlog, peer = compare(USUAL, db, rows, runs)
+    measure(USUAL.label, backlog.ours, runs, peer, plain=True)
 
 
 def snapshot(db, rows, runs):
-    backlog = Backlog(db, rows, 1000)
+    backlog = Backlog(db, rows)
     peer = statistics.median(backlog.debezium("initial") for _ in range(runs))
-    result = median([backlog.our_snapshot() for _ in range(runs)])
     report("Debezium's snapshot", peer)
-    report("Our snapshot", result.rate, peer, result)
+    measure("The first snapshot", backlog.our_snapshot, runs, peer)
+    again = {"interface": "snapshot_again", "snapshot": "never"}
+    measure("A snapshot beside the stream", backlog.our_snapshot, runs, peer, **again)
 
 
-def small_transactions(db, rows, runs):
-    backlog = Backlog(db, rows // 5, 1)
-    peer = statistics.median(backlog.debezium() for _ in range(runs))
-    result = median([backlog.ours() for _ in range(runs)])
-    report("Debezium, one row a transaction", peer)
-    report("The server's limit", backlog.server_limit(), peer)
-    report("on_change", result.rate, peer, result)
+def start(db, rows, runs):
+    backlog, peers = Backlog(db, 100), []
+    for _ in range(runs):
+        with backlog.connector() as properties:
+            peers.append(debezium.seconds_until(properties, backlog.rows))
+    ours = median([backlog.ours() for _ in range(runs)]).last_event
+    print(f"From launch to the 100th row: {ours:.2f} s, Debezium {statistics.median(peers):.2f} s")
+    imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(9)]
+    print(f"import cdc_engine: {statistics.median(imports) * 1000:.0f} ms")
 
 
-def memory(db, rows, runs):
-    backlog = Backlog(db, 5 * rows, 5 * rows)
+def latency(db, rows, runs):
+    backlog = Backlog(db, 0)
+    backlog.rows = WARM_UP + SAMPLES
+    db.sql("CREATE SEQUENCE keys")
+    script = (
+        f"INSERT INTO orders SELECT i, {', '.join(TEN_COLUMNS.values())} FROM nextval('keys') i"
+    )
+
+    def peer():
+        with backlog.connector() as properties:
+            return debezium.delays(properties, backlog.rows)
+
+    def percentiles(delays):
+        db.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", [db.name])
+        command = shapes.pgbench(db, "--no-vacuum", "--file=-", "--rate=1000", "--time=600")
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as writer:
+            writer.stdin.write(script.encode())
+            writer.stdin.close()
+            try:
+                cuts = statistics.quantiles(delays()[WARM_UP:], n=100)
+            finally:
+                writer.terminate()
+        return cuts[49] * 1000, cuts[98] * 1000
+
+    ours = partial(backlog.ours, run_consumer, interface="delays")
+    for label, delays in {"Debezium": peer, "on_change": ours}.items():
+        found = [percentiles(delays) for _ in range(runs)]
+        p50, p99 = map(statistics.median, zip(*found, strict=True))
+        print(f"{label}, commit to handler at 1,000 commits/s: p50 {p50:.2f} ms, p99 {p99:.2f} ms")
+
+
+def ten_times(db, rows, runs):
+    measure("Ten times the backlog", Backlog(db, 10 * rows).ours, runs)
+
+
+def stalled(db, rows, runs):
+    backlog = Backlog(db, 5 * rows, shapes.inserts("", 0, TEN_COLUMNS, 5 * rows))
     result = backlog.ours(stall=15)
     print(f"One transaction of {backlog.rows:,} rows, stalled for 15 s: {result.megabytes:.0f} MB")
 
 
 CASES = {
-    case.__name__: case for case in (headline, interfaces, snapshot, small_transactions, memory)
+    "headline": headline,
+    **{name: partial(compare, shape) for name, shape in SHAPES.items()},
+    **{case.__name__: case for case in (snapshot, start, latency, ten_times, stalled)},
 }
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["headline"], help=", ".join(CASES))
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    for case in arguments.cases:
-        with own_server(max_wal_size="8GB") as server, PostgresDatabase(server) as db:
-            CASES[case](db, arguments.rows, arguments.runs)
-
-
 if __name__ == "__main__":
-    main()
+    for name, rows, runs in chosen(__doc__, CASES, USUAL.events):
+        with own_server(max_wal_size="8GB") as server, PostgresDatabase(server) as db:
+            CASES[name](db, rows, runs)

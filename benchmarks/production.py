@@ -1,4 +1,4 @@
-"""What a deployment cares about, on PostgreSQL: concurrency, takeover, latency and a soak."""
+"""What a deployment cares about, on PostgreSQL: concurrency, takeover and a soak."""
 
 import argparse
 import asyncio
@@ -29,7 +29,7 @@ def concurrency(db, arguments):
     db.insert("items", range(20_000))
 
     def rate(workers, is_async):
-        engine, times = Engine(db.url, name=f"{workers} {is_async}", concurrency=workers), []
+        engine, times = Engine(db.url, name=f"run {time.time_ns()}", concurrency=workers), []
 
         def note():
             times.append(time.perf_counter())
@@ -45,7 +45,10 @@ def concurrency(db, arguments):
         return (len(times) - 1) / (times[-1] - times[0])
 
     for is_async in (False, True):
-        serial, parallel = rate(1, is_async), rate(32, is_async)
+        serial, parallel = (
+            statistics.median(rate(workers, is_async) for _ in range(arguments.runs))
+            for workers in (1, 32)
+        )
         kind = "Coroutines" if is_async else "Threads"
         print(f"{kind}: {serial:.0f}/s serial, {parallel:.0f}/s at 32: {parallel / serial:.1f}x")
 
@@ -53,7 +56,7 @@ def concurrency(db, arguments):
 def takeover(db, arguments):
     for ending in ("terminate", "kill"):
         seconds = []
-        for run in range(3):
+        for run in range(arguments.runs):
             command = [sys.executable, "-c", REMOTE_OWNER, db.url]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as owner:
                 db.insert("items", [run + 10 * len(ending)])
@@ -66,21 +69,6 @@ def takeover(db, arguments):
                     wait_until(lambda: standby.status().state == "streaming")  # noqa: B023
                     seconds.append(time.perf_counter() - started)
         print(f"Takeover after {ending}: at most {max(seconds):.2f} s")
-
-
-def latency(db, arguments):
-    engine, delays = Engine(db.url, name="latency"), []
-    engine.on_change(lambda event: delays.append(time.time() - event.source.ts_us / 1e6))
-    with engine:
-        engine.wait_caught_up(60)
-        started = time.perf_counter()
-        for key in range(10_000):
-            time.sleep(max(0, started + key / 1000 - time.perf_counter()))
-            db.sql("INSERT INTO items (id) VALUES (%s)", [key])
-        rate = 10_000 / (time.perf_counter() - started)
-        engine.wait_caught_up(60)
-    cuts = statistics.quantiles(delays, n=100)
-    print(f"At {rate:.0f} commits/s: p50 {cuts[49] * 1000:.2f} ms, p99 {cuts[98] * 1000:.2f} ms")
 
 
 def soak(db, arguments):
@@ -100,13 +88,14 @@ def soak(db, arguments):
                 print(f"{minute:>3} min {int(resident) / 1024:>6.1f} MB {status.events:>9,} events")
 
 
-CASES = {case.__name__: case for case in (concurrency, takeover, latency, soak)}
+CASES = {case.__name__: case for case in (concurrency, takeover, soak)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES)[:-1], help=", ".join(CASES))
     parser.add_argument("--minutes", type=int, default=15)
+    parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     for case in arguments.cases:
         with own_server() as server, PostgresDatabase(server) as db:

@@ -10,8 +10,9 @@ from contextlib import suppress
 import psycopg
 
 import cdc_engine.events
+from benchmarks.backlog import Backlog
 from benchmarks.harness import report
-from benchmarks.postgres import TABLE, Backlog
+from benchmarks.shapes import TEN_COLUMNS, table
 from tests.postgres.database import PostgresDatabase
 from tests.postgres.server import own_server
 
@@ -53,7 +54,7 @@ def ours(backlog, server):
 
 def subscription(backlog, server):
     with PostgresDatabase(server) as target, backlog.slot() as slot:
-        target.sql(TABLE)
+        target.sql(table(TEN_COLUMNS))
         target.sql(
             f"CREATE SUBSCRIPTION native CONNECTION '{backlog.db.url}' PUBLICATION backlog"
             f" WITH (create_slot = false, copy_data = false, slot_name = {slot})"
@@ -74,7 +75,7 @@ def main():
         own_server(max_wal_size="8GB", fsync="on") as server,
         PostgresDatabase(source_server) as source,
     ):
-        backlog = Backlog(source, arguments.rows, 1000)
+        backlog = Backlog(source, arguments.rows)
         rounds = [
             (backlog.debezium(), ours(backlog, server), subscription(backlog, server))
             for _ in range(arguments.runs)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from fastapi import FastAPI
 
-from benchmarks.postgres import Backlog
+from benchmarks.backlog import Backlog
 from cdc_engine import Engine, events
 from cdc_engine.contrib.fastapi import lifespan
 from cdc_engine.sources.postgres import PostgresSource
@@ -119,7 +119,7 @@ def main():
     arguments = parser.parse_args()
     print("Plain Python" if events.__file__.endswith(".py") else "Compiled")
     with own_server(max_wal_size="8GB") as server, PostgresDatabase(server) as db:
-        backlog = Backlog(db, arguments.rows, 1000)
+        backlog = Backlog(db, arguments.rows)
         for run in range(arguments.runs):
             responsiveness(backlog, with_baseline=not run)
         idling(db, arguments.idle_seconds)

@@ -4,7 +4,7 @@ import itertools
 import json
 from pathlib import Path
 
-from benchmarks.postgres import connector
+from tests.postgres.connector import connector
 from tests.postgres.database import PostgresDatabase
 from tests.postgres.every_type import CHANGES, SET_UP
 from tests.postgres.server import own_server

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -83,3 +84,17 @@ def count(properties, expected):
     with _process(properties, expected) as (_, next_line):
         events, seconds, cpu_seconds = map(float, next_line().split())
     return events / seconds, cpu_seconds / events
+
+
+def seconds_until(properties, expected):
+    """From the launch of the JVM to the last record."""
+    with _process(properties, expected) as (_, next_line):
+        started = time.perf_counter()
+        next_line()
+        return time.perf_counter() - started
+
+
+def delays(properties, expected):
+    """The seconds from each record's commit to its arrival."""
+    with _process(properties, expected, "delays") as (_, next_line):
+        return [int(micros) / 1e6 for micros in next_line().split()[:expected]]
