@@ -55,9 +55,9 @@ class Process:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def launch(self):
+    def launch(self, *options):
         with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
+            self._process = subprocess.Popen([*self._command, *options], stdout=log, stderr=log)
 
     def stop(self):
         self._process.terminate()

@@ -146,6 +146,21 @@ def test_any_position_resumes_exactly_under_any_other_filter(seed, sharded):
         assert positions.start_of(shown, sharded) == (position["time"], position["skip"])
 
 
+def test_the_shape_follows_a_new_shard_key_of_the_same_length():
+    log = [
+        {
+            "_id": {"_data": token(time, 0, "a")},
+            "operationType": "delete",
+            "ns": {"db": "shop", "coll": "a"},
+            "documentKey": {field: 1, "_id": 1},
+        }
+        for time, field in enumerate(["region", "customer"])
+    ]
+    start = {"time": 0, "skip": 0, "server": None, "witness": None}
+    events = decode(random.Random(0), enumerate(log), "a", start, True)
+    assert [event.shape.key for event in events] == [("region", "_id"), ("customer", "_id")]
+
+
 @pytest.mark.parametrize("start_at", ["", "0/16B3748", "82", "1.2.3", "9999999999.1", 5, {"a": 1}])
 def test_what_is_no_position_is_refused(start_at):
     with pytest.raises(ConfigurationError, match="resume token"):

@@ -8,9 +8,10 @@ from cdc_engine.cli.throwaway import free_port
 from cdc_engine.errors import OffsetStoreUnavailable
 from cdc_engine.offsets import MemoryStore, MongoDBStore, Record
 from cdc_engine.sources.mongodb import MongoDBSource
-from tests.mongodb.reading import reading
-from tests.mongodb.server import Process
-from tests.support.helpers import collecting, drain, summary
+from tests.mongodb.database import MongoDatabase
+from tests.mongodb.reading import failing, reading
+from tests.mongodb.server import START_SECONDS, Process, ReplicaSet
+from tests.support.helpers import collecting, drain, summary, wait_until
 
 
 def test_a_standalone_server_is_refused_with_its_fix():
@@ -18,6 +19,44 @@ def test_a_standalone_server_is_refused_with_its_fix():
         server.wait()
         with pytest.raises(ConfigurationError, match=r"--replSet rs0.*rs\.initiate\(\)"):
             drain(f"mongodb://{server.address}/shop")
+
+
+@pytest.mark.long
+def test_a_member_that_has_not_found_itself_after_a_restart_is_waited_for():
+    with ReplicaSet() as server, MongoDatabase(server) as db:
+        (member,) = server.members
+        db.insert("orders", [1])
+        engine, events = collecting(f"mongodb://{member.address}/{db.name}?directConnection=true")
+        with engine:
+            engine.wait_caught_up(60)
+            member.stop()
+            member.launch("--setParameter=failpoint.failIsSelfCheck={mode: 'alwaysOn'}")
+            wait_until(lambda: "rs.initiate" in str(engine.status().last_error), START_SECONDS)
+            with pytest.raises(SourceUnavailable, match="rs.initiate"):
+                reading(
+                    f"mongodb://{member.address}/shop?serverSelectionTimeoutMS=2000"
+                ).__enter__()
+            db.restart_server()
+            db.insert("orders", [2])
+            engine.wait_caught_up(60)
+
+    assert summary(events, "_id") == [("r", 1), ("c", 2)]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"errorCode": 272},
+        {"errorCode": 407},
+        {"errorCode": 8, "errorLabels": ["SystemOverloadedError"]},
+    ],
+    ids=["migration", "full pool", "overload"],
+)
+def test_what_the_server_calls_passing_is_retried(own_db, failure):
+    own_db.create("orders")
+    failed = pytest.raises(SourceUnavailable)
+    with failing(own_db, "buildInfo", **failure), failed, reading(own_db.url):
+        pass
 
 
 def test_views_and_time_series_are_refused_by_name_and_left_out_of_globs(db):
@@ -109,6 +148,9 @@ def test_a_password_function_is_asked_again_when_the_password_has_changed(own_db
 def test_a_server_that_is_down_may_come_back():
     url = f"mongodb://app:hunter2@127.0.0.1:{free_port()}/shop?serverSelectionTimeoutMS=100"
     with pytest.raises(SourceUnavailable, match=r"app:\*\*\*@.*refused"), reading(url):
+        pass
+    direct = f"{url}&replicaSet=rs0&directConnection=true"
+    with pytest.raises(SourceUnavailable, match="does not answer"), reading(direct):
         pass
 
 

@@ -235,7 +235,7 @@ class Decoder:
         address: tuple[str, str] = (namespace["db"], namespace["coll"])
         if address in self._tables:
             table = self._tables[address]
-            if table is None or key is None or len(key) == len(table.key):
+            if table is None or key is None or tuple(key) == table.key:
                 return table
         if len(self._tables) >= _CACHED_TABLES:
             self._tables.clear()

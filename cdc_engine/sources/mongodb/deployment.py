@@ -11,7 +11,7 @@ from cdc_engine.selection import Listing
 from cdc_engine.sources.base import Capture
 from cdc_engine.sources.mongodb.decoder import is_internal
 from cdc_engine.sources.mongodb.positions import time_of
-from cdc_engine.sources.mongodb.transport import Link, Reply, grant, is_forbidden
+from cdc_engine.sources.mongodb.transport import NO_REPLICA_SET, Link, Reply, grant, is_forbidden
 from cdc_engine.sources.mongodb.watch import Cursor, Watch
 from cdc_engine.tables import OWN_NAMESPACE, TableName
 
@@ -41,8 +41,8 @@ class Deployment:
         self._link = link
         hello = link.command("admin", {"hello": 1})
         self.sharded = hello.get("msg") == "isdbgrid"
-        if hello.get("isreplicaset"):
-            raise ConfigurationError("This replica set has no members yet. Run rs.initiate().")
+        if hello.get("isreplicaset"):  # A restarted member says so until it has found itself.
+            raise SourceUnavailable(NO_REPLICA_SET)
         if not self.sharded and "setName" not in hello:
             raise ConfigurationError(
                 "This MongoDB server is a standalone one, which has no change streams. Make it a "

@@ -33,7 +33,7 @@ from cdc_engine.sources.mongodb.transport import Link, code_of, documents_of, fi
 from cdc_engine.tables import Table
 
 # The view's history is gone, or the collection or its chunks have changed since.
-_VIEW_EXPIRED: Final = (239, 246, 250)
+_VIEW_EXPIRED: Final = (239, 246, 250, 272)
 _FIRST_COUNT: Final = 100
 _MOST: Final = 20_000
 _COMPARED_AT_ONCE: Final = 1000

@@ -40,10 +40,15 @@ _HISTORY_LOST: Final = 286
 _ATLAS_REFUSAL: Final = 8000
 _AUTHENTICATION_FAILED: Final = 18
 TOO_LARGE: Final = 10334
-# Elections, shutdowns, lost cursors, timeouts and stale routing.
+# Elections, shutdowns, lost cursors, timeouts, overload, migrations and stale routing.
 _PASSING: Final = frozenset(
     {6, 7, 24, 43, 46, 50, 63, 64, 70, 89, 91, 94, 112, 133, 134, 136, 150, 175, 189, 202, 211, 234}
-    | {237, 239, 246, 249, 250, 262, 462, 9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436}
+    | {237, 239, 246, 249, 250, 261, 262, 272, 317, 358, 365, 384, 402, 406, 407, 412, 433, 462}
+    | {9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436}
+)
+_PASSING_LABELS: Final = ("ResumableChangeStreamError", "RetryableError", "SystemOverloadedError")
+NO_REPLICA_SET: Final = (
+    "The server is starting, or is in no replica set yet. If it is new, run rs.initiate()."
 )
 _DEFAULTS: Final = {
     "appname": "cdc_engine",
@@ -114,16 +119,25 @@ class Address:
             code in _PASSING
             or error.timeout
             or isinstance(error, errors.ConnectionFailure | errors.InvalidOperation)
-            or error.has_error_label("ResumableChangeStreamError")
+            or any(map(error.has_error_label, _PASSING_LABELS))
             or re.search(r"nameservers|resolution lifetime|operation cancelled", text)
         ):
-            return SourceUnavailable(f"{self} is unavailable: {text}{self._discovery_hint(text)}")
+            return SourceUnavailable(f"{self} is unavailable: {_cause(text, str(error))}")
         return ConfigurationError(f"{self} cannot be used: {text}")
 
-    def _discovery_hint(self, text: str) -> str:
-        if "Could not reach any servers in" not in text:
-            return ""
-        return " To use only the URL's address, as with a container, add ?directConnection=true."
+
+def _cause(text: str, whole: str) -> str:
+    """What the driver says of a server that it cannot select is often not the cause."""
+    if "belongs to a set named 'None'" in text:  # Also said of one that does not answer at all.
+        return "It does not answer, or not as a member of the URL's replicaSet."
+    if "server_type: RSGhost" in whole:
+        return NO_REPLICA_SET
+    if "Could not reach any servers in" in text:
+        return (
+            f"{text} To use only the URL's address, as with a container, add "
+            "?directConnection=true."
+        )
+    return text
 
 
 def code_of(error: BaseException | None) -> int | None:
