@@ -8,6 +8,7 @@ from typing import Any, Final
 import orjson
 
 from cdc_engine.commits import Commit, Op, SourceInfo
+from cdc_engine.debezium.connect import SharedSchema
 from cdc_engine.debezium.fields import modes_of
 from cdc_engine.debezium.format import Format
 from cdc_engine.tables import Table
@@ -125,10 +126,16 @@ class ChangeEvent:
 
     def to_dict(self, *, schema: bool = False, **modes: str) -> Any:
         """Debezium's envelope. `modes` are `decimal=`, `time=` and `binary=`."""
-        return self._format(modes).value(self, schema)
+        value = self._format(modes).value(self, schema)
+        if text := _shared_schema(value):
+            value["schema"] = orjson.loads(text)  # The caller's own copy.
+        return value
 
     def to_json(self, *, schema: bool = False, **modes: str) -> bytes:
-        return orjson.dumps(self._format(modes).value(self, schema))
+        value = self._format(modes).value(self, schema)
+        if text := _shared_schema(value):
+            value["schema"] = orjson.Fragment(text)
+        return orjson.dumps(value)
 
     def key_json(self, *, schema: bool = False, **modes: str) -> bytes | None:
         """Debezium's key, or None where Debezium writes a null key."""
@@ -159,3 +166,8 @@ class ChangeEvent:
             f"ChangeEvent(op={self.op.value!r}, table={str(self.shape.name)!r}, "
             f"before={self.before!r}, after={self.after!r})"
         )
+
+
+def _shared_schema(value: Any) -> bytes | None:
+    schema = value.get("schema") if isinstance(value, dict) else None
+    return schema.json if isinstance(schema, SharedSchema) else None

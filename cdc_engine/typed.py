@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property, wraps
-from typing import Any, Generic, TypeVar
+from functools import wraps
+from typing import Any, Final, Generic, TypeVar
 
 from cdc_engine.errors import ConfigurationError
 from cdc_engine.events import ChangeEvent, Row
@@ -13,25 +13,34 @@ from cdc_engine.runtime.handlers import Handler
 from cdc_engine.values import UNAVAILABLE
 
 Model = TypeVar("Model")
+_UNBUILT: Final[Any] = object()
 
 
 class TypedEvent(Generic[Model]):
     """A `ChangeEvent`, kept as `raw`, whose `before` and `after` are built when first read."""
 
+    # Not `cached_property`, which takes a lock before Python 3.12.
+    _before: Model | None = _UNBUILT
+    _after: Model | None = _UNBUILT
+
     def __init__(self, raw: ChangeEvent, build: Callable[[Row], Model]) -> None:
         self.raw = raw
         self._build = build
 
-    @cached_property
+    @property
     def before(self) -> Model | None:
         """None unless the server sends whole old rows: a model would make up the other columns."""
-        row = self.raw.before
-        return None if row is None or self.raw.shape.old_rows_fix else self._build(row)
+        if self._before is _UNBUILT:
+            row = self.raw.before
+            self._before = None if row is None or self.raw.shape.old_rows_fix else self._build(row)
+        return self._before
 
-    @cached_property
+    @property
     def after(self) -> Model | None:
-        row = self.raw.after
-        return None if row is None else self._build(row)
+        if self._after is _UNBUILT:
+            row = self.raw.after
+            self._after = None if row is None else self._build(row)
+        return self._after
 
     def __getattr__(self, name: str) -> Any:
         if name == "raw":  # `copy` asks for attributes before there are any.

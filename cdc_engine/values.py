@@ -40,13 +40,15 @@ class Interval:
         return f"{self.months:+} months {self.days:+} days {clock}"
 
 
-_DIGITS_AS_ZEROS: Final = bytes.maketrans(b"123456789.", b"0000000000")
-_MORE_THAN_A_FLOAT_HOLDS: Final = b"0" * 17
+# Digits become zeros, and whatever can precede a number a space. So most ids in strings pass.
+_OUTLINE: Final = bytes.maketrans(b"123456789.:,[-\t\r\n", b"0000000000       ")
+_MORE_THAN_A_FLOAT_HOLDS: Final = b" " + b"0" * 17
+_LONGEST_INT_TEXT: Final = 640  # The least that Python lets `int(text)` be limited to.
 
 
 def load_json(text: bytes) -> Any:
     """Parse JSON. A number that a float would round becomes an `int` or a `Decimal`."""
-    if _MORE_THAN_A_FLOAT_HOLDS not in text.translate(_DIGITS_AS_ZEROS):
+    if _MORE_THAN_A_FLOAT_HOLDS not in (b" " + text).translate(_OUTLINE):
         try:
             return orjson.loads(text)
         except orjson.JSONDecodeError:
@@ -55,12 +57,13 @@ def load_json(text: bytes) -> Any:
 
 
 def _exact_number(text: str) -> float | Decimal:
-    exact, rounded = Decimal(text), float(text)
-    return rounded if Decimal(repr(rounded)) == exact else exact
+    rounded = float(text)
+    shortest = repr(rounded)
+    return rounded if shortest == text or Decimal(shortest) == Decimal(text) else Decimal(text)
 
 
 def _exact_integer(text: str) -> int:
-    return int(Decimal(text))  # int(text) refuses more than 4,300 digits.
+    return int(text if len(text) <= _LONGEST_INT_TEXT else Decimal(text))
 
 
 def dump_json(value: Any) -> bytes:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from typing import Any, Final
 
+import orjson
+
 from cdc_engine.debezium.fields import Field, Schema, member, named
 from cdc_engine.tables import Table
 
@@ -68,6 +70,14 @@ def schema_prefix(topic: str) -> str:
     return re.sub(r"[^\w.\-]", "_", topic, flags=re.ASCII)
 
 
+class SharedSchema(dict[str, Any]):
+    """One that many events have, so that its JSON is written once."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        self.json = orjson.dumps(schema)
+
+
 class Schemas:
     def __init__(self, table: Table, fields: dict[str, Field], source: Schema) -> None:
         self._prefix = schema_prefix(table.topic)
@@ -84,11 +94,13 @@ class Schemas:
     ) -> Schema:
         rows = [row for row in (after, before) if row is not None]
         signature = (*[(*row, *map(type, row.values())) for row in rows], *foreign)
-        if signature not in self._envelopes:
+        found = self._envelopes.get(signature)
+        if found is None:
             if len(self._envelopes) >= _CACHE_LIMIT:
                 self._envelopes.clear()
-            self._envelopes[signature] = self._envelope(self._members(rows, foreign))
-        return self._envelopes[signature]
+            found = SharedSchema(self._envelope(self._members(rows, foreign)))
+            self._envelopes[signature] = found
+        return found
 
     def _envelope(self, members: list[Schema]) -> Schema:
         row = {"type": "struct", "fields": members, "name": f"{self._prefix}.Value"}

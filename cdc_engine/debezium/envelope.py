@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 PLACEHOLDER: Final = "__debezium_unavailable_value"
 _NOT_OF_ITS_KIND: Final = (TypeError, ValueError, AttributeError, ArithmeticError)
-_JSON_SCALARS: Final = (str, int, bool, type(None))
 
 
 class RowFormat:
@@ -75,17 +74,19 @@ class RowFormat:
         self, row: dict[str, Any], texts: dict[str, bytes] | None, foreign: list[str]
     ) -> dict[str, Any]:
         """Adds to `foreign` the columns whose value is not of their kind."""
-        encoded: dict[str, Any] = {}
+        encoded = row.copy()
         for name, value in row.items():
+            encode = self._encoders.get(name)
+            if encode is None and _is_scalar(value):
+                continue
             try:
-                encode = self._encoders.get(name)
                 if value is UNAVAILABLE:
                     value = _placeholder(self._fields.get(name))
                 elif texts and name in texts and (exact := self._exact(name, value, texts[name])):
                     value = exact(texts[name])
                 elif encode is not None and value is not None:
                     value = encode(value)
-                elif type(value) not in _JSON_SCALARS:
+                elif not _is_scalar(value):
                     value = as_it_is(value)
             except _NOT_OF_ITS_KIND:
                 foreign.append(name)
@@ -101,13 +102,18 @@ class RowFormat:
         return encode_text if original == value or repr(original) == repr(value) else None
 
 
+def _is_scalar(value: Any) -> bool:
+    kind = type(value)
+    return kind is str or kind is int or kind is bool or value is None
+
+
 def as_it_is(value: Any) -> Any:
     """The plain JSON form of a value that has no wire type."""
     if isinstance(value, bytes):
         return base64(value)
     if isinstance(value, dict | list | tuple):
         return orjson.loads(dump_json(value))
-    return value if isinstance(value, (*_JSON_SCALARS, float)) else str(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
 def _placeholder(field: Field | None) -> Any:

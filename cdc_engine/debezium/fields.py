@@ -7,11 +7,15 @@ that is not of its kind, such as a mask that a transform put there. That value i
 from __future__ import annotations
 
 import math
-from base64 import b64encode, urlsafe_b64encode
+import uuid
+from base64 import urlsafe_b64encode
+from binascii import b2a_base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any, Final, NamedTuple
+
+import orjson
 
 from cdc_engine.errors import ConfigurationError
 from cdc_engine.values import dump_json
@@ -92,10 +96,15 @@ def fixed(
 
 
 def base64(value: bytes) -> str:
-    return b64encode(value).decode()
+    return b2a_base64(value, newline=False).decode()
 
 
-def _float(value: float) -> float | str:
+def _uuid(value: Any) -> str:
+    # Several times faster than str().
+    return orjson.dumps(value)[1:-1].decode() if type(value) is uuid.UUID else str(value)
+
+
+def _float(value: Any) -> Any:
     # JSON has no such numbers, so Debezium quotes them.
     return value if math.isfinite(value) else str(Decimal(value))
 
@@ -111,7 +120,7 @@ INT64: Final = fixed({"type": "int64"})
 FLOAT32: Final = fixed({"type": "float"}, _float)
 FLOAT64: Final = fixed({"type": "double"}, _float)
 STRING: Final = fixed({"type": "string"})
-UUID: Final = fixed(named("string", "io.debezium.data.Uuid"), str)
+UUID: Final = fixed(named("string", "io.debezium.data.Uuid"), _uuid)
 JSON: Final = fixed(named("string", "io.debezium.data.Json"), json_text, bytes.decode)
 
 
@@ -133,7 +142,7 @@ _EXACT: Final = Context(prec=MAX_PREC)
 def _unscaled(value: Decimal, scale: int) -> str:
     number = int(value.scaleb(scale, _EXACT))
     length = (number if number >= 0 else ~number).bit_length() // 8 + 1
-    return b64encode(number.to_bytes(length, "big", signed=True)).decode()
+    return base64(number.to_bytes(length, "big", signed=True))
 
 
 def _decimal_text(value: Decimal) -> str:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, Final
 
+import orjson
+
 from cdc_engine.debezium.fields import Field, Modes, WireType, fixed, named
 from cdc_engine.values import Interval
 
@@ -119,15 +121,16 @@ def calendar_date(modes: Modes) -> Field:
 
 def zoned_timestamp(digits: int) -> WireType:
     """An instant in UTC, with that many digits of the second's fraction."""
-    end = -6 - (6 - digits if digits else 7)
+    end = len("2000-01-01T00:00:00") + (digits + 1 if digits else 0)
 
     def encode(value: Any) -> str:
         if isinstance(value, str):
             year, day, clock = _far_parts(value)
             twin = encode(datetime.fromisoformat(f"2000-{day} {clock}+00"))
             return _iso_year(year) + twin[4:]
-        text: str = value.astimezone(UTC).isoformat("T", "microseconds")
-        return text[:end] + "Z"
+        # Several times faster than isoformat(), but with no fraction where that is zero.
+        text = orjson.dumps(value.astimezone(UTC))[1:-7].decode()
+        return (text + ".000000")[:end] + "Z"
 
     return fixed(named("string", "io.debezium.time.ZonedTimestamp"), encode)
 

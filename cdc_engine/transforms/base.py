@@ -91,20 +91,22 @@ def edit_rows(
     new_name: Callable[[str], str | None],
 ) -> ChangeEvent:
     """`new_name` is None for a column whose original value must be gone from the event."""
-
-    def texts(old: dict[str, bytes] | None) -> dict[str, bytes] | None:
-        return old and {new: text for name, text in old.items() if (new := new_name(name))}
-
     if event.before is not None:
-        event.before, event.exact_before = edit(event.before), texts(event.exact_before)
+        event.before, event.exact_before = edit(event.before), _texts(event.exact_before, new_name)
     if event.after is not None:
-        event.after, event.exact_after = edit(event.after), texts(event.exact_after)
+        event.after, event.exact_after = edit(event.after), _texts(event.exact_after, new_name)
     if event.refetched:
         renamed = (new_name(name) or name for name in event.refetched)
         event.refetched = tuple(name for name in renamed if name in (event.after or ()))
     if event.detail is not None:
         event.detail = _without_values(event.detail)
     return event
+
+
+def _texts(
+    old: dict[str, bytes] | None, new_name: Callable[[str], str | None]
+) -> dict[str, bytes] | None:
+    return old and {new: text for name, text in old.items() if (new := new_name(name))}
 
 
 def _without_values(detail: Any) -> Any:

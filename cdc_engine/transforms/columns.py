@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from cdc_engine.errors import ConfigurationError, raise_problems
@@ -68,14 +69,16 @@ class rename(TableTransform):
 
 
 def projection(table: Table, new_name: Callable[[str], str | None]) -> Step:
+    @lru_cache(maxsize=64)
+    def renamings(names: tuple[str, ...]) -> list[tuple[str, str]]:
+        old_names: dict[str, str] = {}
+        for name in names:
+            if (new := new_name(name)) and old_names.setdefault(new, name) != name:
+                raise ConfigurationError(f"{table.name} would have two columns named {new!r}.")
+        return list(old_names.items())
+
     def edit(row: dict[str, Any]) -> dict[str, Any]:
-        pairs = [(new, value) for name, value in row.items() if (new := new_name(name))]
-        edited = dict(pairs)
-        if len(edited) < len(pairs):
-            taken = [name for name, _ in pairs]
-            twice = next(name for name in taken if taken.count(name) > 1)
-            raise ConfigurationError(f"{table.name} would have two columns named {twice!r}.")
-        return edited
+        return {new: row[old] for new, old in renamings(tuple(row))}
 
     edit(dict.fromkeys(column_names(table)))
     columns = tuple(replace(c, name=new) for c in table.columns if (new := new_name(c.name)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Final
 
 from cdc_engine.errors import ConfigurationError
@@ -25,8 +26,7 @@ class Path:
         self._trusted = optional
 
     def edit(self, row: dict[str, Any]) -> dict[str, Any]:
-        edited: dict[str, Any] = self._within(row, self.text)
-        return edited
+        return self._in_fields(row, self.text)
 
     def _within(self, value: Any, path: str) -> Any:
         if isinstance(value, dict):
@@ -52,9 +52,7 @@ class Path:
 
     def _in_fields(self, fields: dict[str, Any], path: str) -> dict[str, Any]:
         edited, found = dict(fields), False
-        parts = path.split(".")
-        for cut in range(1, len(parts) + 1):  # A field's own name can hold dots.
-            step, rest = ".".join(parts[:cut]), ".".join(parts[cut:])
+        for step, rest in _first_steps(path):
             for name in fields if step == "*" else [step] if step in fields else ():
                 found = True
                 self._trusted = self._trusted or not rest
@@ -64,10 +62,18 @@ class Path:
                 else:
                     edited[name] = value
         if not found and not self._trusted:
+            first = path.partition(".")[0]
             spellings = {name.lower(): name for name in fields}
-            if close := difflib.get_close_matches(parts[0].lower(), spellings, 1, _ALIKE):
+            if close := difflib.get_close_matches(first.lower(), spellings, 1, _ALIKE):
                 raise ConfigurationError(
-                    f"There is no field {parts[0]!r} for {self.text!r}. Did you mean "
+                    f"There is no field {first!r} for {self.text!r}. Did you mean "
                     f"{spellings[close[0]]!r}? If the name is right, pass optional=True."
                 )
         return edited
+
+
+@cache
+def _first_steps(path: str) -> list[tuple[str, str]]:
+    """Each way to cut off a first step, since a field's own name can hold dots."""
+    parts = path.split(".")
+    return [(".".join(parts[:cut]), ".".join(parts[cut:])) for cut in range(1, len(parts) + 1)]

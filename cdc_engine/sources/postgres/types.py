@@ -93,7 +93,7 @@ class Types:
             found = self.get(base, base_typmod)
         elif element:
             item = self.get(element, typmod)
-            load = values.array_of(lossless(item.load), delimiter.encode())
+            load = values.array_of(item.load, delimiter.encode())
             found = PgType(load, wire.array(item.wire, delimiter.encode()), True)
         elif kind in "rm":
             parser = values.range_of if kind == "r" else values.multirange_of

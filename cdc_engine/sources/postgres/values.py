@@ -15,6 +15,8 @@ from cdc_engine.values import Interval
 
 Loader = Callable[[bytes], Any]
 
+_OPEN: Final = 123  # {
+_CLOSE: Final = 125  # }
 _QUOTED: Final = rb'"(?:[^"\\]++|\\.|"")*+"'
 _ESCAPE: Final = re.compile(rb'\\(.)|"(")', re.DOTALL)
 _FIELD: Final = re.compile(rb"(%s|[^,]*)," % _QUOTED, re.DOTALL)
@@ -38,7 +40,11 @@ def lossless(load: Loader) -> Loader:
 
 
 def _unquoted(token: bytes) -> bytes:
-    return _ESCAPE.sub(rb"\1\2", token[1:-1]) if token.startswith(b'"') else token
+    if not token.startswith(b'"'):
+        return token
+    inside = token[1:-1]
+    is_plain = inside.find(b"\\") < 0 and inside.find(b'"') < 0
+    return inside if is_plain else _ESCAPE.sub(rb"\1\2", inside)
 
 
 def record_fields(text: bytes) -> list[bytes | None]:
@@ -46,13 +52,20 @@ def record_fields(text: bytes) -> list[bytes | None]:
     return [_unquoted(token) if token else None for token in _FIELD.findall(text[1:-1] + b",")]
 
 
-def array_of(load: Loader, delimiter: bytes) -> Loader:
+def array_of(load_strictly: Loader, delimiter: bytes) -> Loader:
+    load = lossless(load_strictly)
     tokens = re.compile(rb'[{}]|%s|[^{}"%s]+' % (_QUOTED, re.escape(delimiter)), re.DOTALL)
 
     def load_array(text: bytes) -> list[Any]:
         text = text[text.index(b"{") :]  # Bounds such as [0:2]= stay in the exact text.
-        if b'"' not in text and text[1:2] not in b"{}":
-            return [None if t == b"NULL" else load(t) for t in text[1:-1].split(delimiter)]
+        if text[1] != _OPEN and text[1] != _CLOSE and text.find(b"NULL") < 0:
+            inside = text[1:-1]
+            try:
+                if inside.find(b'"') < 0:
+                    return list(map(load_strictly, inside.split(delimiter)))
+                return [load_strictly(_unquoted(token)) for token in tokens.findall(inside)]
+            except Exception:
+                pass  # Only the element at fault stays text.
         stack: list[list[Any]] = [[]]
         for token in tokens.findall(text):
             if token == b"{":
@@ -80,7 +93,7 @@ def range_of(load: Loader) -> Loader:
     def load_range(text: bytes) -> Range[Any]:
         if text == b"empty":
             return Range(empty=True)
-        lower, upper = (None if part is None else load(part) for part in record_fields(text))
+        lower, upper = [None if part is None else load(part) for part in record_fields(text)]
         return Range(lower, upper, (text[:1] + text[-1:]).decode())
 
     return load_range
@@ -101,7 +114,7 @@ def load_interval(text: bytes) -> timedelta | Interval:
     match = _INTERVAL.fullmatch(text)
     if not match:
         raise ValueError("not a finite interval")
-    years, months, days, hours, minutes = (int(part or 0) for part in match.groups()[:5])
+    years, months, days, hours, minutes = [int(part or 0) for part in match.groups()[:5]]
     whole, _, fraction = (match[6] or b"0").partition(b".")
     micros = (hours * 60 + minutes) * 60_000_000 + int(whole + fraction.ljust(6, b"0"))
     if years or months or abs(days + micros // 86_400_000_000) >= timedelta.max.days:
