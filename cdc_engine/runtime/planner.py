@@ -34,7 +34,7 @@ class Planner:
         self.parcel = parcel
         self.halted = False
         self.owned_until = 0.0
-        self._transforms = plan.settings.transforms
+        self._transforms: Any = plan.settings.transforms
         self._order_by: Any = plan.settings.order_by
         self._lanes = plan.settings.concurrency
         self._batches = [b for b in self.routes.buffers if not b.target.is_transaction]

@@ -86,7 +86,9 @@ class Replication(Engine):
         self._foreground, self.interrupted = True, False
         try:
             if until_caught_up:
-                self._catch_up(lambda left: Engine.run(self, True, left), timeout)
+                self._catch_up(
+                    lambda left: Engine.run(self, until_caught_up=True, timeout=left), timeout
+                )
             else:
                 super().run(timeout=timeout)
         finally:
