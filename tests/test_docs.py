@@ -1,5 +1,6 @@
 """Every Python block in the README and the manual runs, and every local link leads somewhere."""
 
+import os
 import re
 import sqlite3
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import cdc_engine
 from tests.postgres.database import PostgresDatabase
 from tests.postgres.server import common_server
 from tests.support.database import all_kinds
@@ -67,7 +69,9 @@ def test_example_runs(code, database_for, tmp_path):
         local.execute("CREATE TABLE orders (id integer PRIMARY KEY)")
     script = tmp_path / "example.py"
     script.write_text(PRELUDE + URL.sub(lambda match: urls[match[1]], code))
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    same_build = {**os.environ, "PYTHONPATH": str(Path(cdc_engine.__file__).parents[1])}
+    command = [sys.executable, script]
+    done = subprocess.run(command, cwd=tmp_path, env=same_build, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
