@@ -51,6 +51,7 @@ class MySQLStore(SqlStore[Connection]):
         super().__init__()
         self._address = Address(url, password, ssl)
         self._scope = (self._address.database or "").replace("/", "//") + "/"
+        self._has_written = False
 
     def __repr__(self) -> str:
         return f"MySQLStore({self._address.shown!r})"
@@ -62,7 +63,9 @@ class MySQLStore(SqlStore[Connection]):
         super().delete(self._scope + key)
 
     def _swap(self, connection: Connection, key: str, expected: str | None, record: Record) -> bool:
-        return super()._swap(connection, self._scope + key, expected, record)
+        swapped = super()._swap(connection, self._scope + key, expected, record)
+        self._has_written = True
+        return swapped
 
     def _execute(self, connection: Any, query: str, values: Any = ()) -> Any:
         # The store's own statements time out. A handler's take as long as they need.
@@ -82,7 +85,7 @@ class MySQLStore(SqlStore[Connection]):
                 self._execute(connection, _LOCK_WAITS)
             self._ensure_table(connection)
         except BaseException:
-            connection._force_close()  # type: ignore[attr-defined]
+            connection.close()
             raise
         return connection
 
@@ -106,6 +109,8 @@ class MySQLStore(SqlStore[Connection]):
                 "The transaction of store.connection() ended inside a handler. A deadlock does "
                 "that, and so do COMMIT, ROLLBACK and DDL, which handlers must not run there."
             )
+        if code in _READ_ONLY and self._has_written:  # A failover makes the old primary read-only.
+            return OffsetStoreUnavailable(f"{self!r}: {failure}")
         if code in _READ_ONLY:
             return ConfigurationError(
                 f"{self._address} is read-only, so the position cannot be kept there. Pass "

@@ -149,6 +149,7 @@ class MySQL(Throwaway):
 class MariaDB(Throwaway):
     scheme = "mariadb"
     defaults = {"binlog_format": "ROW", "innodb_log_file_size": 32 << 20, "skip_name_resolve": 1}
+    defaults["ssl"] = 0  # From 11.4 on it is the default.
 
     def program(self):
         return install.debian_program("mariadbd", "mariadb-server")

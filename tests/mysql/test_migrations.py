@@ -82,6 +82,45 @@ def test_tables_swapped_in_are_followed_and_read_again(db):
     ]
 
 
+@on("mariadb-stock")
+@pytest.mark.parametrize(
+    ("definition", "change", "values"),
+    [
+        ("id int KEY, e enum('a ', 'b') CHARSET binary, s set('', 'a')", "FORCE", "1, 1, 3"),
+        ("id int KEY, j json CHECK (LENGTH(j))", "FORCE", "1, '[\"é\"]'"),
+        ("id int UNIQUE, n int NOT NULL UNIQUE", "MODIFY id int NOT NULL", "1, 2"),
+        (
+            "id int, a date, z date, PERIOD FOR p (a, z), PRIMARY KEY (id, p WITHOUT OVERLAPS)",
+            "FORCE",
+            "1, '2020-01-01', '2021-01-01'",
+        ),
+    ],
+    ids=["odd-labels", "json-under-another-check", "two-unique-keys", "period-in-key"],
+)
+def test_odd_definitions_give_the_same_row_and_key_as_a_snapshot(db, definition, change, values):
+    drain(db.url)
+    db.run(f"CREATE TABLE t ({definition})", f"ALTER TABLE t {change}")
+    db.sql(f"INSERT INTO t VALUES ({values})")
+
+    (created,), (read,) = drain(db.url, snapshot="never"), drain(db.url, "second")
+    assert (created.after, created.key) == (read.after, read.key)
+
+
+@on("mariadb-stock")
+def test_a_table_is_read_again_after_alter_ignore_deleted_rows_unseen(db):
+    db.create("t")
+    db.insert("t", [1, 2])
+    drain(db.url)
+    db.sql("ALTER IGNORE TABLE t ADD UNIQUE (n)")
+
+    engine, events = collecting(db.url)
+    notices = []
+    engine.on_schema_change(notices.append)
+    engine.run(until_caught_up=True, timeout=PATIENCE)
+    assert [notice.kind for notice in notices] == ["rewrite"]
+    assert [(event.op, event.after) for event in events] == [("r", *db.rows("t").values())]
+
+
 def test_new_tables_take_their_databases_character_set_of_then(db):
     drain(db.url)
     db.run(
@@ -220,7 +259,7 @@ TYPES = [
 def random_clause(random, names):
     old, other = random.choice(names), random.choice(names)
     new = random.choice(["a", "b", "c", "D", "e", "f", "`first`", "`a b`"])
-    column = random.choice(TYPES) + random.choice(["", "", " NOT NULL", " NOT NULL UNIQUE"])
+    column = random.choice(TYPES) + random.choice(["", " UNIQUE", " NOT NULL", " NOT NULL UNIQUE"])
     column += random.choice(["", "", " FIRST", f" AFTER {other}", f" AFTER {new}"])
     return random.choice(
         [

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlsplit
 import pytest
 
 from cdc_engine import ConfigurationError, DecodeError
+from cdc_engine.cli.throwaway import free_port
 from cdc_engine.offsets import MemoryStore, MySQLStore
 from cdc_engine.sources.mysql import MySQLSource
 from tests.mysql.conftest import on
@@ -137,6 +138,51 @@ def test_wrong_server_settings(settings, message):
         db.create("t")
         with pytest.raises(ConfigurationError, match=message):
             drain(db.url)
+
+
+@on("mysql-stock")
+def test_a_server_with_no_id(own_db):
+    with own_db.globally(server_id=0), pytest.raises(ConfigurationError, match="server_id = 1"):
+        drain(own_db.url, offsets=MemoryStore())
+
+
+@on("mariadb-stock")
+def test_a_replica_that_logs_nothing_is_noticed_under_any_name_and_while_cut_off(own_db, request):
+    own_db.sql(
+        "CHANGE MASTER 'x' TO master_host = '127.0.0.1', master_port = %s", [own_db.server.port]
+    )
+    request.addfinalizer(lambda: own_db.run("STOP SLAVE 'x'", "RESET SLAVE 'x' ALL"))
+    own_db.sql("START SLAVE 'x' SQL_THREAD")
+    with pytest.raises(ConfigurationError, match="log_slave_updates = ON"):
+        drain(own_db.url)
+
+
+@pytest.mark.long
+def test_a_galera_node_must_log_the_other_nodes_writes():
+    galera = {
+        "wsrep_on": 1,
+        "wsrep_provider": "/usr/lib/galera/libgalera_smm.so",
+        "wsrep_cluster_address": "gcomm://",
+        "wsrep_node_address": "127.0.0.1",
+        "wsrep_provider_options": f"gmcast.listen_addr=tcp://127.0.0.1:{free_port()};gcache.size=8M",
+    }
+    with MariaDB(**galera) as server, MySQLDatabase(server) as db:
+        db.create("t")
+        with pytest.raises(ConfigurationError, match="log_slave_updates = ON"):
+            drain(db.url)
+        server.settings["log_slave_updates"] = 1
+        db.restart_server()
+        drain(db.url)
+        db.insert("t", [1])
+        assert summary(drain(db.url)) == [("c", 1)]
+
+
+@on("mariadb-stock")
+def test_a_limit_on_the_size_of_queries_stops_no_snapshot(own_db):
+    own_db.create("t")
+    own_db.insert("t", range(500))
+    with own_db.globally(max_join_size=10):
+        assert len(drain(own_db.url)) == 500
 
 
 @on("mariadb-stock")

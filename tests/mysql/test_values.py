@@ -10,6 +10,7 @@ from uuid import UUID
 import orjson
 import pytest
 
+from cdc_engine.sources.mysql.charsets import of_collation
 from tests.mysql import columns
 from tests.mysql.conftest import on
 from tests.support.helpers import drain, rebuild
@@ -93,6 +94,14 @@ def test_every_character_set(db):
     assert rebuild(drain(db.url)) == rebuild(drain(db.url, "second")) == db.rows("t")
 
 
+@on("mysql-stock", "mariadb-stock")
+def test_every_collation_number_is_known(db):
+    table = "COLLATION_CHARACTER_SET_APPLICABILITY" if db.is_mariadb else "COLLATIONS"
+    numbers = dict(db.sql(f"SELECT ID, CHARACTER_SET_NAME FROM information_schema.{table}"))
+    numbers |= {255: "utf8mb4", 611: "utf8mb4"} if db.is_mariadb else {}  # As in MariaDB 11.8.
+    assert {number: of_collation(number, db.is_mariadb) for number in numbers} == numbers
+
+
 def test_bytes_that_are_no_text_stay_bytes_and_latin1_has_all_256(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, a text CHARSET latin1, b text CHARSET cp1250)")
     drain(db.url)
@@ -116,7 +125,8 @@ def test_invisible_generated_and_hidden_columns(db):
 
     _, update = drain(db.url, snapshot="never")
     row = {"id": 1, "secret": 7, "n": 2, "body": "a", "kept": 4, "derived": "#2", "late": 5}
-    assert update.before == row | {"n": 1, "kept": 2, "derived": "#1"}
+    old = row | {"n": 1, "kept": 2, "derived": "#1"}
+    assert update.before == {name: old[name] for name in old if name not in update.refetched}
     assert update.after == drain(db.url, "second")[0].after == row
 
 

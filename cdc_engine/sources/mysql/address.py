@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ssl
+import struct
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Final
@@ -11,10 +12,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pymysql
 
 from cdc_engine import urls
-from cdc_engine.errors import ConfigurationError
+from cdc_engine.errors import ConfigurationError, SourceUnavailable
 
 Password = str | Callable[[], str]
 
+_CLEAR_TEXT_LOGINS: Final = ("mysql_clear_password", "dialog")
 _TLS_MODES: Final = {
     **dict.fromkeys(("disabled", "disable", "false", "0"), "disabled"),
     **dict.fromkeys(("preferred", "prefer"), "preferred"),
@@ -73,7 +75,10 @@ class Address:
         return self._options.get("unixsocket") or f"{self.host}:{self.port}"
 
     def login(self, timeout: float, **options: Any) -> pymysql.Connection[Any]:
-        password = self._password() if callable(self._password) else self._password
+        try:
+            password = self._password() if callable(self._password) else self._password
+        except Exception as error:
+            raise SourceUnavailable(f"The password callable raised {type(error)}.") from error
         insists = self._tls_mode not in ("disabled", "preferred")
         connection: pymysql.Connection[Any] = pymysql.connect(
             host=self.host,
@@ -90,13 +95,28 @@ class Address:
             ssl=self._tls if insists else None,
             ssl_disabled=not insists,
             defer_connect=True,
+            auth_plugin_map=dict.fromkeys(_CLEAR_TEXT_LOGINS, self._guard_password),
             **options,
         )
         if self._tls_mode == "preferred":
             # Left to itself, PyMySQL loads every system certificate for each connection.
             connection.ssl, connection.ctx = True, self._tls  # type: ignore[attr-defined]
-        connection.connect()
+        try:
+            connection.connect()
+        except (struct.error, LookupError, ValueError):
+            raise ConfigurationError(
+                f"{self} does not answer a login as MySQL does. Name a user, and the classic port: "
+                "usually 3306, and not 33060."
+            ) from None
         return connection
+
+    def _guard_password(self, connection: Any) -> None:
+        """Stands in for a login method's handler. With None, PyMySQL uses its own."""
+        if self._tls_mode == "preferred" and not connection._secure:
+            raise ConfigurationError(
+                f"{self} asks for the password in clear text, and offers no TLS. Turn TLS on at "
+                "the server, or accept that with ?ssl_mode=disabled."
+            )
 
     def _read_options(self, query: str) -> dict[str, str]:
         options = {}

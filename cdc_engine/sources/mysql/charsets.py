@@ -32,6 +32,7 @@ _WIDEST: Final = {
 }
 # MariaDB numbers its UCA 14 collations in blocks of 256, from 2048 on.
 _UCA_BLOCKS: Final = {8: "utf8mb3", 9: "utf8mb4", 10: "ucs2", 11: "utf16", 12: "utf32"}
+_GENERAL_14: Final = {579: "utf8mb3", 611: "utf8mb4"}
 _SHIFT_JIS: Final = r"[\x81-\x9f\xe0-\xfc].|."
 _EUC_JP: Final = r"\x8f..|[\x8e\xa1-\xfe].|."
 _CHARACTERS: Final = {"sjis": _SHIFT_JIS, "cp932": _SHIFT_JIS, "ujis": _EUC_JP, "eucjpms": _EUC_JP}
@@ -50,8 +51,9 @@ def named_by(name: str) -> str:
 
 
 def of_collation(number: int, mariadb: bool) -> str:
-    known = charset_by_id(number, "mariadb" if mariadb else "mysql")
-    return str(known.name) if known else _UCA_BLOCKS.get(number >> 8, "")
+    # From 11.4 on, MariaDB also has MySQL's collations, under their numbers.
+    known = (mariadb and charset_by_id(number, "mariadb")) or charset_by_id(number, "mysql")
+    return str(known.name) if known else _GENERAL_14.get(number) or _UCA_BLOCKS.get(number >> 8, "")
 
 
 class Charsets:

@@ -47,6 +47,12 @@ def server_problems(server: Server, catalog: Catalog, capture: Capture) -> Itera
             "its configuration. On a managed host, turn automated backups on."
         )
         return
+    if settings.get("binlog_storage_engine"):
+        yield "A binary log kept in InnoDB cannot be read. Restart without binlog_storage_engine."
+        return
+    if settings["server_id"] == "0":
+        yield "With server_id 0 the server sends no binary log. Run: SET PERSIST server_id = 1;"
+        return
     try:
         _, _, only, never, *_ = server.status()
         server.stamp_of(server.head())
@@ -65,7 +71,7 @@ def server_problems(server: Server, catalog: Catalog, capture: Capture) -> Itera
     relays = settings.get("log_replica_updates") or settings["log_slave_updates"]
     if relays != "ON" and _is_replica(server):
         yield (
-            "The server is a replica that does not log what it replicates. Restart it with "
+            "The server does not log what it replicates from other servers. Restart it with "
             f"log_{'slave' if server.mariadb else 'replica'}_updates = ON, or read its primary."
         )
     for warning in _retention_advice(server):
@@ -90,8 +96,10 @@ def _retention_advice(server: Server) -> Iterator[str]:
 
 
 def _is_replica(server: Server) -> bool:
-    if server.mariadb:
-        return server.control.value("SHOW GLOBAL STATUS LIKE 'Slave_running'") == "ON"
+    if server.settings.get("wsrep_on") == "ON":  # Each node of a Galera cluster is one.
+        return True
+    if server.mariadb:  # It also counts named connections, and those whose primary is down.
+        return server.control.value("SHOW GLOBAL STATUS LIKE 'Slaves_running'") != "0"
     word = "REPLICA" if server.version >= (8, 0, 22) else "SLAVE"
     return bool(server.control.query(f"SHOW {word} STATUS"))
 

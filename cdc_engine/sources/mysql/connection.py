@@ -31,7 +31,7 @@ _OK, _EOF, _ERROR = 0x00, 0xFE, 0xFF
 _SESSION: Final = (
     "SET character_set_results = NULL, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES',"
     " sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = 5,"
-    " max_sort_length = 16384, net_write_timeout = 86400, wait_timeout = 86400"
+    " sql_big_selects = 1, max_sort_length = 16384, net_write_timeout = 86400, wait_timeout = 86400"
     " /*!80000 , max_execution_time = 0 */ /*M! , max_statement_time = 0 */"
 )
 

@@ -45,6 +45,7 @@ class Spec(NamedTuple):
     nullable: bool = True
     labels_in_doubt: bool = False
     """A "?" in a label may be the server's stand-in for a character that it cannot show."""
+    generated: bool = False
 
     @property
     def spelled(self) -> str:

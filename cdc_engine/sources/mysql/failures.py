@@ -29,7 +29,7 @@ _SAME_SERVER_ID: Final = 4052
 # Out of resources, shutting down, killed, timed out, deadlocked, or cut off.
 _PASSING: Final = {
     *(1021, 1037, 1040, 1041, 1043, 1047, 1053, 1080, 1135, 1152, 1158, 1159, 1160, 1161, 1180),
-    *(1184, 1203, 1213, 1226, 1317, 1927, 1969, 3024, 3032, 3169, 4031),
+    *(1042, 1184, 1203, 1213, 1226, 1317, 1927, 1969, 3024, 3032, 3100, 3101, 3168, 3169, 4031),
     *(2002, 2003, 2006, 2013, 2014, 2055),
 }
 _LOST: Final = re.compile(
@@ -42,7 +42,12 @@ LOGIN_FIXES: Final = {
     1044: "Grant this user SELECT on the URL's database.",
     1045: "Check the user and password in the URL.",
     1049: "Check the database in the URL.",
+    1129: "Unblock this client's host with mysqladmin flush-hosts.",
     1130: "Create the user for this client's host.",
+    **dict.fromkeys(
+        (1524, 1698, 1820, 1862, 2059), "Give the user a password: ALTER USER ... IDENTIFIED BY."
+    ),
+    **dict.fromkeys((3118, 3955, 4151), "Unlock the user: ALTER USER ... ACCOUNT UNLOCK."),
     2026: "Turn TLS on at the server, or change ssl_mode in the URL.",
     3159: "Add ?ssl_mode=required to the URL.",
 }
@@ -79,6 +84,8 @@ def from_server(code: int, message: str) -> CDCError:
 
 
 def from_driver(error: Exception, address: Address) -> CDCError:
+    if isinstance(error, CDCError):
+        return error
     cause = getattr(error, "original_exception", error)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return ConfigurationError(

@@ -165,6 +165,14 @@ class LogCommit(BinlogCommit):
     def position_after(self, ordinal: int) -> Json:
         return self._start._replace(done={**self._start.done, self.id: ordinal}).to_json()
 
+    def changed_by(self, event: ChangeEvent) -> frozenset[str] | None:
+        """A generated column that the log left out may have changed with any other."""
+        if not event.refetched or event.after is None:
+            return super().changed_by(event)
+        logged = {name: v for name, v in event.after.items() if name not in event.refetched}
+        changed = super().changed_by(event.replace(after=logged))
+        return changed and changed.union(event.refetched)
+
     def visible_in(self, view: Json) -> bool:
         point = Point.from_json(view)
         if point.server == self.origin.server:

@@ -12,6 +12,7 @@ from cdc_engine.events import ChangeEvent
 from cdc_engine.sources.base import VALUE_BYTES
 from cdc_engine.sources.mysql import binary_json, protocol, values
 from cdc_engine.tables import Table
+from cdc_engine.values import UNAVAILABLE
 
 # How a column lies in a row. Up to CONVERTED it has `width` bytes.
 SIGNED: Final = 0
@@ -64,19 +65,44 @@ class Codec:
 _UNUSED: Final = values.DecimalFormat(0, 0)
 
 
+class Image:
+    """The columns that one side of an event's rows holds, given as a bit for each."""
+
+    def __init__(self, codecs: list[Codec], shown: int, bits: int, is_after: bool) -> None:
+        self.codecs = [codec for index, codec in enumerate(codecs) if bits >> index & 1]
+        self.bitmap_bytes = (len(self.codecs) + 7) // 8
+        self.blank: dict[str, Any] = {}
+        self.hidden: list[str] = []
+        self.left_out: list[str] = []
+        for index, codec in enumerate(codecs):
+            if bits >> index & 1:
+                self.blank[codec.name] = None
+                if index >= shown:
+                    self.hidden.append(codec.name)
+            elif index < shown:
+                self.left_out.append(codec.name)
+                if is_after:
+                    self.blank[codec.name] = UNAVAILABLE
+
+
 class LogLayout:
     """Reads the rows events of one shape. Codecs beyond its columns are for hidden ones."""
 
-    def __init__(self, shape: Table, codecs: list[Codec]) -> None:
+    def __init__(self, shape: Table, codecs: list[Codec], generated: list[str]) -> None:
         self.shape = shape
         self._codecs = codecs
+        self._generated = set(generated) - set(shape.key)
         self._key: list[str] = list(shape.key)
-        self._hidden = [codec.name for codec in codecs[len(shape.columns) :]]
-        self._nulls: dict[str, Any] = dict.fromkeys([codec.name for codec in codecs])
+        self._all_bits = (1 << len(codecs)) - 1
+        self._whole = Image(codecs, len(shape.columns), self._all_bits, False)
+        self._partial: dict[tuple[int, bool], Image] = {}
+        self._before = self._after = self._whole
         self._json_columns = [codec.name for codec in codecs if codec.kind == BINARY_JSON]
         self._bitmap_bytes = (len(codecs) + 7) // 8
         self._row_bytes = VALUE_BYTES * (len(codecs) + 2)
-        self.size_read = 0  # Of the events that `read` last returned.
+        # Of the events that `read` last returned: their size, and those that are not whole yet.
+        self.size_read = 0
+        self.incomplete: list[ChangeEvent] = []
         # The state of the image that is being read.
         self._at = 0
         self._size = 0
@@ -103,17 +129,17 @@ class LogLayout:
         self, kind: int, body: bytes, commit: Commit, ordinal: int, offset: int
     ) -> list[ChangeEvent]:
         has_before, has_after = kind not in protocol.WRITE_ROWS, kind not in protocol.DELETE_ROWS
-        data = self._rows_of(kind, body, 2 if has_before and has_after else 1)
+        data = self._rows_of(kind, body, has_before, has_after)
         shape = self.shape
         events: list[ChangeEvent] = []
         self.size_read = 0
         while self._at < len(data):
             self._size = 0
-            before = self._image(data) if has_before else None
+            before = self._image(data, self._before) if has_before else None
             old_texts = self._texts if has_before else None
             if kind == protocol.PARTIAL_UPDATE_ROWS:
                 self._note_patched_columns(data)
-            after = self._image(data) if has_after else None
+            after = self._image(data, self._after) if has_after else None
             self.size_read += self._size
             op = _CREATE if before is None else _DELETE if after is None else _UPDATE
             if before is not None and after is not None and self._key_differs(before, after):
@@ -130,25 +156,46 @@ class LogLayout:
             events.append(event)
             ordinal += 1
             offset += 1
+        if has_after and self._after.left_out:
+            self.incomplete = [event for event in events if event.after is not None]
+            for event in self.incomplete:
+                event.refetched = tuple(self._after.left_out)
+        elif self.incomplete:
+            self.incomplete = []
         return events
 
-    def _rows_of(self, kind: int, body: bytes, images: int) -> bytes:
+    def _rows_of(self, kind: int, body: bytes, has_before: bool, has_after: bool) -> bytes:
         """Checks the header, and returns the bytes in which the rows begin at `_at`."""
         at = 8 + values.little(body, 8, 2) if kind in protocol.ROWS_WITH_EXTRA_DATA else 8
         count, at = protocol.packed(body, at)
         if count != len(self._codecs):
             raise ValueError("the number of columns is wrong")
-        for _ in range(images):
-            if ~values.little(body, at, self._bitmap_bytes) & (1 << count) - 1:
+        if has_before:
+            self._before = self._image_at(body, at, False)
+            at += self._bitmap_bytes
+        if has_after:
+            self._after = self._image_at(body, at, True)
+            at += self._bitmap_bytes
+        self._patched = []
+        self._at = 0 if kind in protocol.COMPRESSED_ROWS else at
+        return protocol.inflate(body[at:]) if kind in protocol.COMPRESSED_ROWS else body
+
+    def _image_at(self, body: bytes, at: int, is_after: bool) -> Image:
+        """Newer MariaDB servers leave generated and hidden columns out of even a FULL image."""
+        bits = values.little(body, at, self._bitmap_bytes) & self._all_bits
+        if bits == self._all_bits:
+            return self._whole
+        image = self._partial.get((bits, is_after))
+        if image is None:
+            image = Image(self._codecs, len(self.shape.columns), bits, is_after)
+            if not bits or not self._generated.issuperset(image.left_out):
                 raise DecodeError(
                     f"A change to {self.shape.name} was logged without all of its columns. Set "
                     "binlog_row_image = FULL on the server and in every session, and then call "
                     "engine.drop() to start over with a new snapshot."
                 )
-            at += self._bitmap_bytes
-        self._patched = []
-        self._at = 0 if kind in protocol.COMPRESSED_ROWS else at
-        return protocol.inflate(body[at:]) if kind in protocol.COMPRESSED_ROWS else body
+            self._partial[bits, is_after] = image
+        return image
 
     def _key_differs(self, before: dict[str, Any], after: dict[str, Any]) -> bool:
         for name in self._key:  # noqa: SIM110
@@ -165,13 +212,13 @@ class LogLayout:
             at += (len(self._json_columns) + 7) // 8
         self._at = at
 
-    def _image(self, data: bytes) -> dict[str, Any]:
-        row = self._nulls.copy()
+    def _image(self, data: bytes, image: Image) -> dict[str, Any]:
+        row = image.blank.copy()
         self._texts = None
         start = self._at
-        at = start + self._bitmap_bytes
+        at = start + image.bitmap_bytes
         index = -1
-        for codec in self._codecs:
+        for codec in image.codecs:
             index += 1
             if data[start + (index >> 3)] >> (index & 7) & 1:
                 continue
@@ -204,7 +251,7 @@ class LogLayout:
             at += width
         if at > len(data):
             raise IndexError("a row runs past the end of its event")
-        for name in self._hidden:
+        for name in image.hidden:
             del row[name]
         if self._patched:
             self._patched = []

@@ -29,6 +29,7 @@ _SETTINGS: Final = (
     *("version", "server_id", "server_uuid", "gtid_mode", "lower_case_table_names", "log_bin"),
     *("binlog_format", "binlog_row_image", "binlog_row_metadata", "binlog_expire_logs_seconds"),
     *("log_slave_updates", "log_replica_updates", "innodb_native_foreign_keys"),
+    *("wsrep_on", "binlog_storage_engine"),
 )
 _REPORT_AFTER_SECONDS: Final = 2.0
 

@@ -72,7 +72,8 @@ class Shapes:
         codecs = [self._log_codec(spec, column) for spec, column in pairs]
         hidden = range(len(codecs), len(logged.columns))
         codecs += [Codec(f"\0{index}", rows.UNSIGNED, 8) for index in hidden]
-        return LogLayout(self.table(logged.name, definition), codecs)
+        generated = [spec.name for spec in definition.columns if spec.generated]
+        return LogLayout(self.table(logged.name, definition), codecs, generated)
 
     def for_query(self, name: TableName, definition: Definition) -> QueryLayout:
         codecs = [self._query_codec(spec) for spec in definition.columns]
@@ -168,6 +169,7 @@ def _labels(spec: Spec) -> Convert:
 
     def members(raw: bytes) -> str:
         bits = int.from_bytes(raw, "little")
-        return ",".join([labels[i] for i in range(bits.bit_length()) if bits >> i & 1])
+        # The server writes no comma behind an empty first label.
+        return ",".join([labels[i] for i in range(bits.bit_length()) if bits >> i & 1]).lstrip(",")
 
     return members

@@ -18,6 +18,7 @@ from cdc_engine.sources.mysql.binlog import FIRST_EVENT
 from cdc_engine.sources.mysql.catalog import Catalog
 from cdc_engine.sources.mysql.decoder import Group
 from cdc_engine.sources.mysql.positions import LogCommit, Place, Point, Position
+from cdc_engine.sources.mysql.refetch import refetch
 from cdc_engine.sources.mysql.rows import ROW_BITS
 from cdc_engine.sources.mysql.server import Server
 from cdc_engine.sources.mysql.shapes import Shapes
@@ -40,6 +41,9 @@ class Stream:
         self, server: Server, catalog: Catalog, shapes: Shapes, capture: Capture, start: Position
     ) -> None:
         self._server = server
+        self._catalog = catalog
+        self._shapes = shapes
+        self._incomplete: list[ChangeEvent] = []
         self._tracker = Tracker(server, catalog, shapes, capture, start.schema)
         self._done = start.done
         request = starts.verified(server, start.point)
@@ -146,6 +150,8 @@ class Stream:
                     self._steps = self._commit = None
         except CDCError as error:
             self._failure = error
+        if self._incomplete:
+            size += self._complete()
         if self._steps:
             if not items:
                 return None
@@ -157,6 +163,17 @@ class Stream:
             return None
         self._announced, self._mid_transaction = self._point, bool(self._done)
         return Batch(items, self._position().to_json(), size if items else 0, bool(self._done))
+
+    def _complete(self) -> int:
+        """Returns the bytes that were added."""
+        events, self._incomplete = self._incomplete, []
+        size = sum(event.size for event in events)
+        try:
+            refetch(events, self._server.control, self._catalog, self._shapes)
+        except CDCError as error:
+            self._failure = error  # No later batch may pass over this one.
+            raise
+        return sum(event.size for event in events) - size
 
     def _position(self) -> Position:
         return Position(self._point, self._tracker.schema, self._done)
@@ -174,6 +191,7 @@ class Stream:
                     layout = self._tracker.layout(entry, group)
                     items = layout.read(entry.kind, entry.body, commit, ordinal, entry.offset)
                     size = layout.size_read
+                    self._incomplete += layout.incomplete
                 else:
                     items = list(self._statement_items(entry, group, commit, ordinal))
                     size = len(entry.body) + 10 * VALUE_BYTES * len(items)

@@ -170,7 +170,7 @@ class TableMap:
                 continue
             logical = hint and hint.type in ("json", "vector", *FIXED_BINARIES)
             known = hint if hint and logical and column.could_be(hint) else column.plain_spec()
-            specs.append(column.spec(known, text))
+            specs.append(column.spec(known, text)._replace(generated=bool(hint and hint.generated)))
         return self._with_key(Definition(tuple(specs), tuple(keys), "", hints.cascades, True))
 
     def _with_key(self, table: Definition) -> Definition:

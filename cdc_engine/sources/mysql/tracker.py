@@ -34,6 +34,7 @@ from cdc_engine.sources.mysql.sql.statements import (
     MoveRows,
     OnDatabase,
     Rename,
+    Thin,
     Truncate,
     Write,
 )
@@ -120,6 +121,9 @@ class Tracker:
                     self._refuse_write(table, group)
                 case MoveRows(table, clause) if self.captures(table):
                     yield self._move_rows(table, clause)
+                case Thin(table) if self.captures(table):
+                    types, detail = self._known(table).types, {"clause": "ALTER IGNORE"}
+                    yield SchemaChange(*table, types, types, "rewrite", detail, reload=True)
                 case OnDatabase():
                     yield from self._on_database(effect)
                 case Create():

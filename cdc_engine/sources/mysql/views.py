@@ -7,7 +7,7 @@ they changed show which.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import Any, Final
@@ -84,7 +84,8 @@ class View:
         expected: dict[Key, Row | None] = {}
         for key, event in (change for group in changes for change in group):
             expected.setdefault(key, event.before)
-        actual = self._rows(table, definition, iter(expected))
+        found = rows_by_key(self.connection, self._shapes, table, definition, expected)
+        actual = {key: event.after for key, event in found}
         differing = {key for key, row in expected.items() if actual.get(key) != row}
         point = self.low
         # Where several points fit, the table is the same at each of them.
@@ -130,17 +131,20 @@ class View:
                 group.entries = None
                 yield group, events
 
-    def _rows(
-        self, table: TableName, definition: Definition, wanted: Iterator[Key]
-    ) -> dict[Key, Row | None]:
-        layout, specs = self._shapes.for_query(table, definition), keys.key_specs(definition)
-        found = {}
-        while some := list(islice(wanted, _KEYS_PER_QUERY)):
-            query = f"{select_from(table, definition)} WHERE {keys.among(specs, some)}"
-            for packet in self.connection.rows(query):
-                key, event = _keyed(layout.read(packet, _NO_COMMIT, 0))
-                found[key] = event.after
-        return found
+
+def rows_by_key(
+    connection: Connection,
+    shapes: Shapes,
+    table: TableName,
+    definition: Definition,
+    wanted: Iterable[Key],
+) -> Iterator[tuple[Key, ChangeEvent]]:
+    layout, specs = shapes.for_query(table, definition), keys.key_specs(definition)
+    rest = iter(wanted)
+    while some := list(islice(rest, _KEYS_PER_QUERY)):
+        query = f"{select_from(table, definition)} WHERE {keys.among(specs, some)}"
+        for packet in connection.rows(query):
+            yield _keyed(layout.read(packet, _NO_COMMIT, 0))
 
 
 def _keyed(event: ChangeEvent) -> tuple[Key, ChangeEvent]:

@@ -58,6 +58,8 @@ class Elements:
 
     keys: list[Key] = field(default_factory=list)
     cascades: list[str] = field(default_factory=list)
+    periods: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The columns that each of MariaDB's periods stands for in a key: its end, then its start."""
     charset: str = ""
     """`"default"` stands for the database's."""
 
@@ -74,7 +76,10 @@ class Declared:
         spec = self.spec
         if spec.type not in WITH_CHARSET:
             return spec
-        return with_charset(spec, spec.charset or charset)
+        spec = with_charset(spec, spec.charset or charset)
+        if spec.charset == "binary":
+            return spec
+        return spec._replace(labels=tuple(label.rstrip(" ") for label in spec.labels))
 
 
 def with_charset(spec: Spec, charset: str) -> Spec:
@@ -104,7 +109,11 @@ def table_options(tokens: Tokens, elements: Elements) -> None:
 
 def constraint(tokens: Tokens, elements: Elements) -> bool:
     """Reads a key or constraint. False if a column comes next."""
-    if tokens.at(*_NO_COLUMN, "PERIOD FOR", "PERIOD IF"):
+    if tokens.accept("PERIOD FOR", "PERIOD IF NOT EXISTS FOR"):
+        name, ends = tokens.name().lower(), tokens.parenthesized().items()
+        elements.periods[name] = tuple(end.name() for end in ends)[::-1]
+        return True
+    if tokens.at(*_NO_COLUMN):
         return True
     name = ""
     if tokens.accept("CONSTRAINT"):
@@ -171,9 +180,14 @@ def column(tokens: Tokens, elements: Elements, dialect: Dialect) -> Declared:
             elements.keys.append(Key(PRIMARY, (name,)))
         elif word := tokens.accept("FIRST", "AFTER"):
             after = tokens.name() if word == "AFTER" else ""
+        elif tokens.accept("AS"):
+            spec = spec._replace(generated=True)
         elif tokens.accept("CHECK"):
-            is_json = tokens.parenthesized().at("JSON_VALID") and spec.type == "longtext"
-            spec = spec._replace(type="json") if is_json and dialect.mariadb else spec
+            # MariaDB's JSON is LONGTEXT under this check, which any other check replaces.
+            is_json = tokens.parenthesized().at("JSON_VALID")
+            if dialect.mariadb and spec.type in ("json", "longtext"):
+                charset = spec.charset or ("utf8mb4" if spec.type == "json" else "")
+                spec = spec._replace(type="json" if is_json else "longtext", charset=charset)
         elif tokens.accept("ON DELETE", "ON UPDATE"):
             if tokens.at("CASCADE", "SET") and dialect.inline_references:
                 elements.cascades.append("")
@@ -215,4 +229,4 @@ def _label(tokens: Tokens) -> str:
         return "\ufffd"
     if tokens or token.kind != "string":
         raise Unsure("a label is no plain string")
-    return token.text.rstrip(" ")
+    return token.text

@@ -66,6 +66,13 @@ class MoveRows:
 
 
 @dataclass(frozen=True)
+class Thin:
+    """ALTER IGNORE deletes the rows that do not fit the new definition, and logs none of them."""
+
+    table: TableName
+
+
+@dataclass(frozen=True)
 class Write:
     """Rows change, and only the statement is logged. With no table, it may be any."""
 
@@ -79,7 +86,7 @@ class OnDatabase:
     charset: str = ""
 
 
-Effect = Create | Alter | Rename | Drop | Truncate | MoveRows | Write | OnDatabase
+Effect = Create | Alter | Rename | Drop | Truncate | MoveRows | Thin | Write | OnDatabase
 
 
 def effects_of(
@@ -224,8 +231,9 @@ class _Parser:
             unnamed = tokens.at("DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE", "READ")
             yield self._on_database(self._database if unnamed else tokens.name(), "ALTER")
             return
-        while tokens.accept("ONLINE", "IGNORE"):
-            pass
+        ignores = False
+        while word := tokens.accept("ONLINE", "IGNORE"):
+            ignores = ignores or word == "IGNORE"
         if not tokens.accept("TABLE"):
             return
         tokens.accept("IF EXISTS")
@@ -234,6 +242,8 @@ class _Parser:
             tokens.skip()
         alteration.read_clauses(tokens, self._dialect)
         yield Alter(table, alteration)
+        if ignores:
+            yield Thin(table)
         if alteration.moves_rows:
             yield MoveRows(table, alteration.moves_rows)
         if alteration.other_table:

@@ -144,6 +144,9 @@ class Alteration:
         columns = [
             spec._replace(nullable=False) if spec.name in primary else spec for spec in columns
         ]
+        # The server reorders them now, which decides which may later serve as the primary key.
+        required = {spec.name for spec in columns if not spec.nullable}
+        keys = tuple(sorted(keys, key=lambda key: not required.issuperset(key.columns)))
         return table._replace(columns=tuple(columns), keys=keys, charset=charset)
 
     def _columns(
@@ -188,22 +191,30 @@ class Alteration:
         specs = {spec.name.lower(): spec for spec in columns}
         names = {name: spec.name for name, spec in specs.items()} | {"": ""}
         keys: dict[str, Key] = {}
+        periods = self.added.periods
+        # A key follows a renamed column, unless a new one with the old name comes before it.
+        old_names = {new: old for old, new in successors.items()}
+        heirs = {old_names.get(c.name, c.name.lower()): c.name for c in columns[::-1]} | {"": ""}
+        points = {spec.name for spec in columns if spec.type == "point"}  # Keys take a prefix.
         for key in table.keys:
-            parts = [(names | successors).get(part.lower()) for part in key.columns]
+            parts = [heirs.get(part.lower()) for part in key.columns]
             if any(parts) and key.name.lower() not in self.dropped_keys:
                 name = self.renamed_keys.get(key.name.lower(), key.name)
                 kept = tuple(part for part in parts if part is not None)
-                keys[name.lower()] = key._replace(name=name, columns=kept)
+                keys[name.lower()] = Key(
+                    name, kept, key.whole and points.isdisjoint(kept), key.hashed
+                )
         for key in self.added.keys:
-            if any(part.lower() not in names for part in key.columns):
+            named = [c for part in key.columns for c in periods.get(part.lower(), [part])]
+            if not named or any(part.lower() not in names for part in named):
                 raise Unsure("a key's column is not known")
-            spelled = tuple(names[part.lower()] for part in key.columns)
+            spelled = tuple(names[part.lower()] for part in named)
             numbered = (spelled[0] + (f"_{n}" if n > 1 else "") for n in count(1))
             name = key.name or next(name for name in numbered if name.lower() not in keys)
             types = {specs[part.lower()].type for part in spelled if part}
             too_long = key.whole and not types.isdisjoint((*TEXTS, *BLOBS, "json"))
             hashed = dialect.mariadb and (key.hashed or too_long)
-            whole = key.whole and "point" not in types  # It gets a prefix without asking.
+            whole = key.whole and points.isdisjoint(spelled)
             keys.setdefault(name.lower(), Key(name, spelled, whole, hashed))
         return tuple(keys.values())
 
