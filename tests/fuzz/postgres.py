@@ -1,4 +1,7 @@
-"""pgoutput messages, and the text of every type in the stream and in COPY."""
+"""pgoutput messages, and the text of every type in the stream and in COPY.
+
+A value's text is not checked against its type's range, so damaged values are only decoded.
+"""
 
 import struct
 from functools import partial
@@ -64,10 +67,14 @@ def _describe(relation):
     return layout
 
 
-def items_in(messages):
+def _decoded(messages):
     decoder = Decoder(_ORIGIN, _ORIGIN.position(0), _describe, True)
     decoder.feed(messages)
-    return written(decoder.take().items)
+    return decoder.take().items
+
+
+def items_in(messages):
+    return written(_decoded(messages))
 
 
 def wal(*parts):
@@ -112,12 +119,12 @@ def _log(identity, old):
 
 def _streamed(type, texts):
     inserts = (wal(b"I\0\0\0\1N", row(text)) for text in texts)
-    return items_in([BEGIN, relation(b"f", [type]), *inserts])
+    return _decoded([BEGIN, relation(b"f", [type]), *inserts])
 
 
 def _copied(type, lines):
     layout = _layout(1, [("id", 23, -1), ("value", type, -1)], ["id"])
-    return written(snapshot_rows(lines, layout, PostgresCommit(_ORIGIN, 0, 0, 0, 0), 0))
+    return snapshot_rows(lines, layout, PostgresCommit(_ORIGIN, 0, 0, 0, 0), 0)
 
 
 def targets():
