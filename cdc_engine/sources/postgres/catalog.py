@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Final, NamedTuple
 
 from cdc_engine.errors import SourceUnavailable
@@ -77,14 +78,19 @@ class TableInfo:
         """For FROM. An inheritance parent's children are tables of their own."""
         return quote(*self.name) if self.partitioned else f"ONLY {quote(*self.name)}"
 
+    @cached_property
+    def _by_name(self) -> dict[str, ColumnInfo]:
+        return {column.name: column for column in self.columns}
+
     def same_column(self, name: str, index: int, names_then: list[str]) -> ColumnInfo | None:
         """Today's column for one that the log names, also if it was renamed since."""
-        by_name = next((column for column in self.columns if column.name == name), None)
+        if by_name := self._by_name.get(name):
+            return by_name
         # A position is certain only if no column before it was ever dropped or left out.
         earlier = self.columns[: index + 1]
         certain = [c.number for c in earlier if not c.generated] == list(range(1, index + 2))
-        if by_name or not certain or earlier[-1].name in names_then:
-            return by_name
+        if not certain or earlier[-1].name in names_then:
+            return None
         return earlier[-1] if [c.name for c in earlier[:-1]] == names_then[:index] else None
 
     def equals(self, column: ColumnInfo, value: str) -> str:
