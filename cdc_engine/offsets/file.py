@@ -72,7 +72,7 @@ class FileStore(SharedStore):
         with self._explained():
             _make_folder(self.path.parent)
             # SQLite is the standard library's one portable file lock with a timeout.
-            with closing(sqlite3.connect(f"{self.path}.lock", STORE_TIMEOUT)) as lock:
+            with closing(sqlite3.connect(f"{self.path}.lock", timeout=STORE_TIMEOUT)) as lock:
                 lock.execute("BEGIN EXCLUSIVE")
                 yield
 

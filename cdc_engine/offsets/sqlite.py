@@ -77,7 +77,7 @@ class SQLiteStore(LeaseBesideFile[sqlite3.Connection]):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         was_used = self._refuse_emptied_file()
         connection = sqlite3.connect(
-            self.path, STORE_TIMEOUT, isolation_level=None, check_same_thread=False
+            self.path, timeout=STORE_TIMEOUT, isolation_level=None, check_same_thread=False
         )
         try:
             connection.execute("PRAGMA synchronous = EXTRA")

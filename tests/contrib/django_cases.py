@@ -31,6 +31,7 @@ settings.configure(
     DATABASES=DATABASES,
     INSTALLED_APPS=["tests.contrib", "cdc_engine.contrib.django"],
     DEFAULT_AUTO_FIELD="django.db.models.AutoField",
+    CDC_ENGINE={"name": "django"},
     DEBUG=True,
     USE_TZ=True,
 )
@@ -110,7 +111,7 @@ def instances_equal_what_a_query_gives():
 def a_failed_call_leaves_no_writes_and_spares_the_others():
     create_tables()
     causes, committed = [], []
-    settings.CDC_ENGINE = {"on_error": lambda error: causes.append(type(error.__cause__)) or "skip"}
+    settings.CDC_ENGINE["on_error"] = lambda error: causes.append(type(error.__cause__)) or "skip"
 
     @cdc.exactly_once
     @cdc.engine.on_change(Item, ops="c")
@@ -137,7 +138,7 @@ def a_failed_call_leaves_no_writes_and_spares_the_others():
 
 def dead_letters_commit_with_the_position_and_replay_once():
     create_tables()
-    settings.CDC_ENGINE = {"on_error": (letters := DeadLetters())}
+    settings.CDC_ENGINE["on_error"] = letters = DeadLetters()
     failing = {2}
 
     @cdc.engine.on_change(Item, ops="c")
@@ -250,7 +251,7 @@ def an_unknown_server_starts_it_with_the_first_request_but_a_test_does_not():
 
 def checks_name_faults_in_the_settings():
     def found(**options):
-        settings.CDC_ENGINE = options
+        settings.CDC_ENGINE = {"name": "django"} | options
         cdc.handlers.project_engine.cache_clear()
         return report()
 
@@ -258,6 +259,8 @@ def checks_name_faults_in_the_settings():
         return " ".join(f"{each.id} {each.msg}" for each in checks.run_checks())
 
     assert "E001 CDC_ENGINE has no 'NAME'. Use name" in found(NAME="cache")
+    with pytest.raises(ConfigurationError, match="Add CDC_ENGINE"):
+        cdc.DjangoEngine()
     assert "E001 CDC_ENGINE names 'other'" in found(database="other")
     assert "W001" in found()
     assert "W002 Capture needs a SQLite file" in found(database="small")

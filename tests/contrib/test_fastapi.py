@@ -147,3 +147,14 @@ def test_browsers_are_reset_after_a_database_restart_and_changes_flow_again(own_
         own_db.insert("items", [1])
         assert key_in(next(events)) == 1
         events.response.close()
+
+
+def test_a_gap_is_an_error_for_a_handler_beside_a_broadcast(own_db):
+    own_db.create("items")
+    app, broadcast = live_app(own_db.url)
+    broadcast._engine.on_change("items")(print)
+    with serving(app) as http:
+        events = listen(http)
+        own_db.restart_server()
+        assert list(events) == []
+        assert "Changes may be missing" in str(broadcast._engine.status().last_error)

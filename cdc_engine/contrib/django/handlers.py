@@ -58,9 +58,12 @@ class DjangoEngine(Engine):
     def __init__(self, database: str = DEFAULT_DB_ALIAS, **options: Any) -> None:
         if database not in settings.DATABASES:
             raise ConfigurationError(f"CDC_ENGINE names {database!r}, which is not in DATABASES.")
+        if "name" not in options and not options.get("ephemeral"):
+            # Under a default name, two projects on one database would take each other's events.
+            raise ConfigurationError('Add CDC_ENGINE = {"name": "my-project"} to the settings.')
         self.database = database
         self._recycler = _Recycler()
-        defaults: dict[str, Any] = {"source": DjangoSource(database), "name": "django"}
+        defaults: dict[str, Any] = {"source": DjangoSource(database)}
         if not options.get("ephemeral"):
             defaults["offsets"] = DjangoStore(database)
         super().__init__(**defaults | options)

@@ -42,7 +42,7 @@ def connect(path: Path) -> sqlite3.Connection:
     require_file(path)
     address = f"{path.as_uri()}?mode=rw"
     return sqlite3.connect(
-        address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        address, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

@@ -20,6 +20,7 @@ DATABASES = {
 }
 
 INSTALLED_APPS = ["shop", "cdc_engine.contrib.django"]
+CDC_ENGINE = {"name": "django"}
 
 # One worker handles each change, so the cache must be one that all of them share.
 CACHES = {
