@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from typing import Final
 
+from cdc_engine.commits import Json
 from cdc_engine.errors import PositionLost
 from cdc_engine.runtime.outlet import Outlet
 from cdc_engine.runtime.plan import Plan
@@ -13,6 +14,7 @@ from cdc_engine.runtime.state import Checkpoint, TableState
 from cdc_engine.runtime.status import logger
 from cdc_engine.runtime.stream import columns_of
 from cdc_engine.sources.base import Capture, Reader
+from cdc_engine.tables import TableName
 
 _RETIRED_KEPT: Final = 8
 
@@ -46,15 +48,27 @@ def track(plan: Plan, capture: Capture, reader: Reader, outlet: Outlet) -> None:
     for name in capture.tables:
         table = old.tables.get(name)
         if table and table.token != tokens[name]:
-            gap = PositionLost(f"{name} was recreated, or was not published for a time.")
-            if plan.settings.snapshot != "when_needed":
-                raise gap
-            logger.warning("%s Reading it again.", gap.cause)
-            table = None
+            table = _drifted(plan, reader, name, table, tokens[name])
         tables[name] = table or TableState(tokens[name])
     new = _with_duties(replace(old, tables=tables), plan, capture, reader, beside=True)
     if new.tables != old.tables:
         outlet.move(new)
+
+
+def _drifted(
+    plan: Plan, reader: Reader, name: TableName, table: TableState, token: Json
+) -> TableState:
+    drift = reader.drift(name, table.token, token)
+    if drift == "gap":
+        gap = PositionLost(f"{name} was recreated, or was not published for a time.")
+        if plan.settings.snapshot != "when_needed":
+            raise gap
+        logger.warning("%s Reading it again.", gap.cause)
+        return TableState(token)
+    if drift == "reload" and plan.snapshots(name):
+        logger.warning("Reading %s again.", name)
+        return TableState(token, columns=table.columns)
+    return replace(table, token=token)
 
 
 def _with_duties(

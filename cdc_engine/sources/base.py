@@ -17,7 +17,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, Literal
 
 from cdc_engine.commits import Json
 from cdc_engine.events import ChangeEvent
@@ -30,6 +30,9 @@ from cdc_engine.tables import Table, TableName
 BATCH_BYTES: Final = 1 << 20
 # What one value costs as a Python object, for estimating `ChangeEvent.size`.
 VALUE_BYTES: Final = 100
+
+# The log missed changes to a table; rows came or went by DDL, so it is read again; or neither.
+Drift = Literal["gap", "reload", "harmless"]
 
 Item = ChangeEvent | Message | SchemaChange
 
@@ -150,10 +153,13 @@ class Reader(ABC):
     def track(self, capture: Capture, known: Mapping[TableName, Json]) -> Mapping[TableName, Json]:
         """Follow these tables from now on. Called after `open` and then every few seconds.
 
-        Returns a token for each table. One that differs from the `known` one means that the log
-        missed changes to that table.
+        Returns a token for each table. One that differs from the `known` one goes to `drift`.
         """
         return dict.fromkeys(capture.tables)
+
+    def drift(self, table: TableName, known: Json, token: Json) -> Drift:
+        """What it means that the table's token has changed."""
+        return "gap"
 
     @abstractmethod
     def read(self, timeout: float) -> Batch | None:

@@ -54,10 +54,42 @@ def test_a_partitioned_table_is_one_table(db, caplog):
         )
         engine.wait_caught_up(PATIENCE)
         assert "partitions of public.items changed" in caplog.text
-        engine.snapshot("items")
-        engine.wait_caught_up(PATIENCE)
     assert {event.table for event in events} == {"items"}
     assert rebuild(events) == db.rows("items")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "TRUNCATE low",
+        "DROP TABLE low",
+        "ALTER TABLE items DETACH PARTITION low",
+        "ALTER TABLE items ATTACH PARTITION filled DEFAULT",
+    ],
+)
+@pytest.mark.parametrize("reload", [True, False])
+def test_rows_that_move_with_a_partition_while_stopped(db, caplog, change, reload):
+    db.sql(f"{PARTITIONED} CREATE TABLE filled (LIKE items INCLUDING ALL)")
+    db.insert("items", [1, 101])
+    db.insert("filled", [200])
+    source = PostgresSource(db.url, reload_partitions=reload)
+    drain(source, tables="items")
+    db.sql(change)
+    assert rebuild(drain(source, tables="items")) == (db.rows("items") if reload else {})
+    assert drain(source, tables="items") == []
+    assert caplog.text.count("partitions of public.items changed") == 1
+
+
+def test_a_new_partition_needs_no_snapshot(db, caplog):
+    db.sql(PARTITIONED)
+    db.insert("items", [1])
+    drain(db.url)
+    db.sql("CREATE TABLE more PARTITION OF items FOR VALUES FROM (200) TO (300)")
+    db.sql("CREATE TABLE empty (LIKE items)")
+    db.sql("ALTER TABLE items ATTACH PARTITION empty DEFAULT")
+    db.insert("items", [200])
+    assert summary(drain(db.url)) == [("c", 200)]
+    assert "partitions" not in caplog.text
 
 
 def test_whole_old_rows_must_be_logged_by_every_partition(db):

@@ -50,6 +50,7 @@ def test_batches_transactions_and_async_handlers(engine):
 
     @engine.on_transaction("orders", model=PlainOrder)
     def whole(transaction):
+        assert transaction.event_count == len(transaction)
         seen["whole"] = transaction[1].after.id, transaction.data_collections[0]["event_count"]
 
     deliver(engine, event("orders", after={"id": 1}), event("orders", after={"id": 2}))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import monotonic
@@ -17,14 +16,13 @@ from cdc_engine.sources.postgres.connection import quote
 from cdc_engine.sources.postgres.sessions import Sessions
 from cdc_engine.tables import TableName
 
-logger = logging.getLogger("cdc_engine")
-
 # A table's entry gets a new id when it is removed and added again, which the stream never tells.
 _MEMBERS: Final = """
 SELECT t.schemaname::text, t.tablename::text, c.oid, coalesce(r.oid, p.oid),
        concat(p.pubinsert, p.pubupdate, p.pubdelete, p.pubtruncate),
-       CASE c.relkind WHEN 'p'
-            THEN ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid) ORDER BY 1) END
+       CASE c.relkind WHEN 'p' THEN ARRAY(
+            SELECT ARRAY[leaf.oid, leaf.relfilenode] FROM pg_partition_tree(c.oid) tree
+              JOIN pg_class leaf ON leaf.oid = tree.relid WHERE tree.isleaf) END
   FROM pg_publication p JOIN pg_publication_tables t USING (pubname)
   JOIN pg_namespace n ON n.nspname = t.schemaname
   JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
@@ -46,30 +44,20 @@ class Publication:
     def __init__(self, sessions: Sessions, name: str, given: bool, lock_timeout: float) -> None:
         self.name = name
         self.given = given
-        self.oids: dict[TableName, int] = {}
         self._sessions = sessions
         self._lock_timeout = lock_timeout
-        self._partitions: dict[TableName, list[int]] = {}
 
     def exists(self) -> bool:
         query = "SELECT true FROM pg_publication WHERE pubname = %s"
         return bool(self._sessions.main.value(query, [self.name]))
 
     def tokens(self) -> dict[TableName, Json]:
+        """A table's id, its entry's id, the published operations, and any partitions' files."""
         tokens = {}
-        for *name, oid, entry, operations, partitions in self._sessions.main.rows(
-            _MEMBERS, [self.name]
-        ):
-            table = TableName(*name)
-            tokens[table], self.oids[table] = [oid, entry, operations], oid
-            if self._partitions.get(table, partitions) != partitions:
-                logger.warning(
-                    "The partitions of %s changed. The log holds no rows for attaching, detaching "
-                    "or dropping one: if it had rows, call engine.snapshot(%r).",
-                    table,
-                    str(table),
-                )
-            self._partitions[table] = partitions
+        for namespace, name, *token, partitions in self._sessions.main.rows(_MEMBERS, [self.name]):
+            if partitions is not None:
+                token.append({str(oid): file for oid, file in partitions})
+            tokens[TableName(namespace, name)] = token
         return tokens
 
     def columns(self, table: TableInfo) -> list[ColumnInfo]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
@@ -15,8 +16,8 @@ from cdc_engine.commits import Json
 from cdc_engine.errors import CDCError, ConfigurationError, PositionLost, raise_problems
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Listing
-from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
-from cdc_engine.sources.postgres import catalog, ephemeral
+from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Drift, Reader, Scan
+from cdc_engine.sources.postgres import catalog, ephemeral, partitions
 from cdc_engine.sources.postgres.checks import Checks
 from cdc_engine.sources.postgres.commit import Origin
 from cdc_engine.sources.postgres.connection import explained
@@ -31,6 +32,8 @@ from cdc_engine.tables import Table, TableName
 
 if TYPE_CHECKING:
     from cdc_engine.sources.postgres.source import PostgresSource
+
+logger = logging.getLogger("cdc_engine")
 
 
 def object_name(name: str, database: str) -> str:
@@ -146,6 +149,15 @@ class PostgresReader(Reader):
             token[0]: name for name, token in {**known, **tokens}.items() if token
         }
         return tokens
+
+    @explained()
+    def drift(self, table: TableName, known: Json, token: Json) -> Drift:
+        if not known or not token or known[:3] != token[:3]:
+            return "gap"
+        if not partitions.moved_rows(self._sessions.main, table, known[3], token[3]):
+            return "harmless"
+        logger.warning("The partitions of %s changed, and the log holds no rows for that.", table)
+        return "reload" if self._source.reload_partitions else "harmless"
 
     @explained()
     def read(self, timeout: float) -> Batch | None:

@@ -22,6 +22,7 @@ class PostgresSource(Source):
     `password` is called for each new connection. `lock_timeout` bounds the seconds that
     publishing a table may wait for its lock, and `slot_timeout` those that one attempt to create
     the slot may wait for open transactions. `failover` makes a failover slot, from PostgreSQL 17.
+    `reload_partitions` reads a table again when rows may have come or gone with a partition.
     """
 
     kind = "postgresql"
@@ -34,6 +35,7 @@ class PostgresSource(Source):
         slot: str | None = None,
         password: str | Callable[[], str] | None = None,
         failover: bool = True,
+        reload_partitions: bool = True,
         lock_timeout: float = 0.5,
         slot_timeout: float = 60.0,
         **libpq: Any,
@@ -48,6 +50,7 @@ class PostgresSource(Source):
         self.publication = publication
         self.slot = slot
         self.failover = failover
+        self.reload_partitions = reload_partitions
         self.lock_timeout = lock_timeout
         self.slot_timeout = slot_timeout
         # Our last stream's server process, which can outlive a broken connection.

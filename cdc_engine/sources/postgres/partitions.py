@@ -1,0 +1,40 @@
+"""Whether rows came or went with a partition, which the log does not show."""
+
+from __future__ import annotations
+
+from typing import Final
+
+import psycopg
+
+from cdc_engine.commits import Json
+from cdc_engine.sources.postgres.connection import Connection, quote
+from cdc_engine.tables import TableName
+
+# The transaction that last linked the partition to its root, and whether that one also created it.
+_LINK: Final = """
+SELECT coalesce(pg_get_partition_constraintdef(c.oid), 'true'), link.xmin::text, link.xmin = t.xmin
+  FROM pg_class c JOIN pg_type t ON t.oid = c.reltype,
+       LATERAL (SELECT xmin FROM pg_inherits
+                 WHERE inhrelid IN (SELECT pg_partition_ancestors(c.oid))
+                 ORDER BY age(xmin) LIMIT 1) link
+ WHERE c.oid = %s::oid
+"""
+
+
+def moved_rows(connection: Connection, table: TableName, old: Json, new: Json) -> bool:
+    """`old` and `new` map partitions to their files, which a truncation or a rewrite replaces."""
+    if not old.items() <= new.items():
+        return True
+    return any(_brought_rows(connection, table, int(oid)) for oid in new.keys() - old.keys())
+
+
+def _brought_rows(connection: Connection, table: TableName, oid: int) -> bool:
+    try:
+        for bounds, link, born_there in connection.rows(_LINK, [oid]):
+            unlogged = f"age(xmin) >= age('{int(link)}'::xid)" if born_there else "true"
+            # Through the root, since a grant on it does not cover its partitions.
+            rows = f"SELECT FROM {quote(*table)} WHERE {bounds} AND tableoid = {oid} AND {unlogged}"
+            return bool(connection.value(f"SELECT EXISTS ({rows})"))
+    except (psycopg.errors.InsufficientPrivilege, psycopg.errors.UndefinedTable):
+        pass
+    return True
