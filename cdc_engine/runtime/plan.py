@@ -45,6 +45,7 @@ class Plan:
         self.selection = Selection(frozenset(), (), None)
         self._filters: dict[Handler, Selection] = {}
         self._listing = Listing(())
+        self._unchecked: set[TableName] = set()
         source = settings.source
         if self.has("snapshot") and not source.has_snapshots:
             raise ConfigurationError(f"A {source.kind} source has no snapshots. Drop on_snapshot.")
@@ -129,10 +130,22 @@ class Plan:
     def _check_columns(self, reader: Reader, capture: Capture) -> None:
         problems: list[str] = []
         for name in capture.tables:
-            if watching := [handler for handler in self.handlers_for(name) if handler.columns]:
-                table = reader.describe(name)
-                problems += [p for handler in watching for p in _column_problems(handler, table)]
+            if any(handler.columns for handler in self.handlers_for(name)):
+                table = reader.columns_now(name)
+                problems += self._problems_with(table)
+                if not table.columns:
+                    self._unchecked.add(name)
         raise_problems(problems)
+
+    def check_late(self, table: Table) -> None:
+        """At an update that `columns=` filters, for a table whose columns were unknown at start."""
+        if table.name in self._unchecked and table.columns:
+            raise_problems(self._problems_with(table))
+            self._unchecked.remove(table.name)
+
+    def _problems_with(self, table: Table) -> list[str]:
+        watching = [handler for handler in self.handlers_for(table.name) if handler.columns]
+        return [problem for handler in watching for problem in _column_problems(handler, table)]
 
 
 def _column_problems(handler: Handler, table: Table) -> Iterable[str]:
@@ -141,6 +154,8 @@ def _column_problems(handler: Handler, table: Table) -> Iterable[str]:
             f"{handler.name} filters on columns=, but the server sends no old rows of "
             f"{table.name}. {table.old_rows_fix}"
         )
+    for path in sorted(name for name in handler.columns if "." in name and not table.columns):
+        yield f"columns= takes top-level fields. Pass {path.partition('.')[0]!r}, not {path!r}."
     yield from unknown_columns(handler.columns, table)
 
 

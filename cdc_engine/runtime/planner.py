@@ -34,6 +34,7 @@ class Planner:
         self.parcel = parcel
         self.halted = False
         self.owned_until = 0.0
+        self._check_late = plan.check_late
         self._transforms: Any = plan.settings.transforms
         self._order_by: Any = plan.settings.order_by
         self._lanes = plan.settings.concurrency
@@ -60,7 +61,10 @@ class Planner:
                     shape = item.shape
                     routes = self.routes.by_op(shape.name)
                 route = routes[item.op]
-                changed = item.changed if route.filters_columns else None
+                changed = None
+                if route.filters_columns:
+                    self._check_late(shape)
+                    changed = item.changed
                 event: ChangeEvent | None = item
                 if self._transforms and route.targets:
                     event = self._transform(item)

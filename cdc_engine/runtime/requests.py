@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
 import orjson
 
@@ -13,6 +13,8 @@ from cdc_engine.commits import Json
 from cdc_engine.errors import OffsetStoreError
 from cdc_engine.offsets.base import Record, SharedStore, new_version
 from cdc_engine.tables import TableName
+
+FORMAT: Final = 1
 
 
 @dataclass(eq=False)
@@ -46,12 +48,21 @@ class Mailbox:
     def _update(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         while True:
             old = self._store.read(self.key)
-            new = Record(orjson.dumps(change(self._entries(old))), new_version())
+            fields = {"format": FORMAT, "requests": change(self._entries(old))}
+            new = Record(orjson.dumps(fields), new_version())
             if self._store.swap(self.key, old.version if old else None, new):
                 return
 
     def _entries(self, record: Record | None) -> dict[str, Any]:
+        if record is None:
+            return {}
         try:
-            return dict(orjson.loads(record.value)) if record else {}
-        except (ValueError, TypeError):
+            fields = orjson.loads(record.value)
+            if (found := fields["format"]) != FORMAT:
+                raise OffsetStoreError(
+                    f"The record {self.key!r} has format {int(found)}, and this version reads "
+                    f"format {FORMAT}. Upgrade cdc_engine."
+                )
+            return dict(fields["requests"])
+        except (ValueError, TypeError, KeyError):
             raise OffsetStoreError(f"The record {self.key!r} is corrupt. Delete it.") from None

@@ -130,6 +130,10 @@ class Reader(ABC):
     def describe(self, table: TableName) -> Table:
         """The table as it is now."""
 
+    def columns_now(self, table: TableName) -> Table:
+        """For checking `columns=`. It may look at rows, where there is no catalog to describe."""
+        return self.describe(table)
+
     def advice(self) -> list[str]:
         """Risks that are no fault yet, such as short log retention, each with its fix."""
         return []

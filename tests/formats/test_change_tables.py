@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from cdc_engine import ConfigurationError
+from cdc_engine import ConfigurationError, Engine
 from tests.formats.record import KINDS, NAME
 from tests.formats.samples import load_sqlite, states, store_with, text
 from tests.support.helpers import drain, summary
@@ -29,6 +29,8 @@ def check_stream(url, store, sql, readers):
     for name in (NAME, "other"):
         with pytest.raises(ConfigurationError, match="newer.*Upgrade"):
             drain(url, name, tables=["items"], offsets=store)
+    with pytest.raises(ConfigurationError, match="newer.*Upgrade"):
+        Engine(url, name=NAME, offsets=store).drop()
 
 
 def test_sqlite_resumes_its_stream(tmp_path):

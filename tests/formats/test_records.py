@@ -58,11 +58,14 @@ def test_newer_dead_letters_are_refused():
         replay(text("dead-letters.txt").replace('{"format":1', '{"format":2'))
 
 
-def test_a_request_for_a_snapshot_is_read():
+def test_a_request_for_a_snapshot_is_read_and_a_newer_one_refused():
     store = MemoryStore()
     store.save(f"{NAME}/requests", text("requests.json").encode())
     (request,) = Mailbox(store, NAME).pending()
     assert (request.tables, request.where) == ([("public", "items")], {"id": [1, 2]})
+    store.save(f"{NAME}/requests", b'{"format":2}')
+    with pytest.raises(OffsetStoreError, match="has format 2.*Upgrade"):
+        Mailbox(store, NAME).pending()
 
 
 def test_a_kafka_record_gives_the_sources_values_and_a_newer_one_is_refused(broker):
@@ -94,3 +97,13 @@ def test_replication_knows_its_target_and_clears_its_list_of_stale_rows(db, tmp_
         assert connection.execute("SELECT id FROM items").fetchall() == [(1,), (2,)]
         tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         assert {name for (name,) in tables} == {"items", "cdc_engine_offsets"}
+
+
+def test_a_newer_claim_is_refused(db, tmp_path):
+    target = load_sqlite("replication-target.sql", tmp_path / "copy.db")
+    with closing(sqlite3.connect(tmp_path / "copy.db")) as connection, connection:
+        query = "UPDATE cdc_engine_offsets SET state = ? WHERE name LIKE '/copies/%'"
+        connection.execute(query, [b'{"version":2}'])
+    db.create("items")
+    with pytest.raises(ConfigurationError, match="newer.*Upgrade"):
+        Replication(db.url, target, name="other").run(until_caught_up=True)

@@ -110,6 +110,38 @@ def test_filters_and_transforms_work_as_on_a_database(broker):
     assert [event.after for event in events] == [{"id": 1, "n": 1, "phone": "****"}]
 
 
+def watching(broker, column):
+    engine, events = Engine(broker.source(), name="test"), []
+    engine.on_change("orders", columns=[column])(events.append)
+    return engine, events
+
+
+def update(**row):
+    key, value = change(1, "u", **row)
+    return key, value | {"before": {"id": 1, **dict.fromkeys(row)}}
+
+
+def test_columns_are_checked_against_the_newest_row(broker):
+    broker.create(ORDERS)
+    broker.send(ORDERS, [update(n=1), update(n=1, status="paid"), ({"id": 1}, None)])
+    with pytest.raises(ConfigurationError, match="'stauts'. Did you mean status"):
+        watching(broker, "stauts")[0].run(until_caught_up=True, timeout=PATIENCE)
+    engine, events = watching(broker, "status")
+    engine.run(until_caught_up=True, timeout=PATIENCE)
+    assert [event.after["status"] for event in events] == ["paid"]
+
+
+def test_on_an_empty_topic_columns_are_checked_at_the_first_update(broker):
+    broker.create(ORDERS)
+    engine, _ = watching(broker, "stauts")
+    engine.start()
+    engine.wait_caught_up(PATIENCE)
+    broker.send(ORDERS, [update(status="paid")])
+    with pytest.raises(ConfigurationError, match="'stauts'. Did you mean status"):
+        engine.wait(PATIENCE)
+    assert broker.committed("test", ORDERS) == 0
+
+
 def test_a_misspelt_mask_delivers_nothing(broker):
     broker.send(ORDERS, [change(1, phone="555-0100")])
     engine, events = collecting(broker.source(), transforms=[mask("phnoe")])

@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from cdc_engine import ConfigurationError, OffsetStoreError, SourceUnavailable
+from cdc_engine import ConfigurationError, Engine, OffsetStoreError, SourceUnavailable
 from cdc_engine.cli.throwaway import free_port
 from cdc_engine.errors import OffsetStoreUnavailable
 from cdc_engine.offsets import MemoryStore, MongoDBStore, Record
@@ -67,6 +67,14 @@ def test_views_and_time_series_are_refused_by_name_and_left_out_of_globs(db):
     with pytest.raises(ConfigurationError, match=r"(?s)metrics is a time-series.*recent is a view"):
         drain(db.url, tables=["recent", "metrics", "orders"])
     assert [event.table for event in drain(db.url)] == ["orders"]
+
+
+def test_a_path_in_columns_is_refused_since_it_would_never_match(db):
+    db.create("orders")
+    engine = Engine(db.url, name="test")
+    engine.on_change("orders", columns=["address.city"])(print)
+    with pytest.raises(ConfigurationError, match="Pass 'address'"):
+        engine.run(until_caught_up=True)
 
 
 def run_grant(db, error):

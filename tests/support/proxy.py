@@ -48,9 +48,11 @@ class Proxy:
                 except OSError:
                     client.close()
                     continue
+                # First, since a cut or a forwarding thread may close either end at once.
+                for end in (client, server):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._sockets += [client, server]
                 for ends in ((client, server), (server, client)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
     def _forward(self, origin, destination):

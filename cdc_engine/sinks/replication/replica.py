@@ -109,7 +109,7 @@ class Replica(ABC):
     def check_claim(
         self, store: SharedStore, table: TableName, copy: TableName, replaces_rows: bool
     ) -> None:
-        job, old = self.job, orjson.loads(store.load(_claim_key(copy)) or b"{}")
+        job, old = self.job, _claim_in(store.load(_claim_key(copy)))
         if job.overwrite:
             return
         ours = old and (old["name"] == job.name or old["source"] == job.peer.identity)
@@ -137,7 +137,7 @@ class Replica(ABC):
         store.save(key, orjson.dumps(claim))
         if not self._peer:
             return
-        theirs = orjson.loads(job.peer.stored(table.namespace, _claim_key(table)) or b"{}")
+        theirs = _claim_in(job.peer.stored(table.namespace, _claim_key(table)))
         if theirs == claim:
             store.delete(key)
             raise ConfigurationError("The source and the target are the same database.")
@@ -160,3 +160,10 @@ class Replica(ABC):
 
 def _claim_key(table: TableName) -> str:
     return f"/copies/{digest(*table)}"
+
+
+def _claim_in(record: bytes | None) -> dict[str, Any]:
+    claim: dict[str, Any] = orjson.loads(record or b"{}")
+    if claim and claim["version"] != _CLAIM_VERSION:
+        raise ConfigurationError("A newer cdc_engine has copied this table. Upgrade this one.")
+    return claim

@@ -39,7 +39,7 @@ _DOCUMENTS: Final = json_util.JSONOptions(
     datetime_conversion=OPTIONS.datetime_conversion,
     json_mode=json_util.JSONMode.LEGACY,
 )
-_ONLY_KEYS: Final = "Set REPLICA IDENTITY FULL on the table at the source."
+_ONLY_KEYS: Final = "Set REPLICA IDENTITY FULL on the table at the source, and change a row."
 
 
 class Progress:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from cdc_engine.commits import Json
-from cdc_engine.errors import AlreadyRunning, CDCError, ConfigurationError, SourceUnavailable
+from cdc_engine.errors import (
+    AlreadyRunning,
+    CDCError,
+    ConfigurationError,
+    DecodeError,
+    SourceUnavailable,
+)
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Listing
 from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
@@ -45,6 +51,7 @@ _CLASSIC_GROUP: Final = {
 }
 _GROUP_IN_USE: Final = (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.ILLEGAL_GENERATION)
 _ASK_GROUP_SECONDS: Final = 0.25
+_TAIL: Final = 20
 
 
 class KafkaReader(Reader):
@@ -85,6 +92,32 @@ class KafkaReader(Reader):
 
     def describe(self, table: TableName) -> Table:
         return Table(table, (), (), self._topic_of(table))
+
+    def columns_now(self, table: TableName) -> Table:
+        """Those of the newest row. Older records may be from before a column was added."""
+        ranges = self._ranges([self._topic_of(table)]).items()
+        starts = {place: max(first, end - _TAIL) for place, (first, end) in ranges if end > first}
+        newest: ChangeEvent | None = None
+        tail: Any = self._cluster.client(Consumer, self._settings)
+        with closing(tail), self._explained():
+            tail.assign(partitions_at(starts))
+            while starts:
+                if (message := tail.poll(TIMEOUT)) is None:
+                    raise SourceUnavailable(f"{self._cluster} sends no records of {table}.")
+                if error := message.error():
+                    if error.code() != KafkaError._PARTITION_EOF:
+                        raise KafkaException(error)
+                    starts.pop(place_of(message.topic(), message.partition()), None)
+                    continue
+                with suppress(DecodeError):  # The stream reports it, in its place.
+                    event = self._envelopes.event_in(message, Progress({}))
+                    if (
+                        event
+                        and event.after
+                        and (not newest or _time_of(event) >= _time_of(newest))
+                    ):
+                        newest = event
+        return newest.shape if newest else self.describe(table)
 
     def create(self, capture: Capture, start_at: Any) -> Json:
         if start_at is not None:
@@ -226,3 +259,7 @@ class KafkaReader(Reader):
         except KafkaException as error:
             self._consumer.poll(0)
             raise self._cluster.explain(error.args[0]) from None
+
+
+def _time_of(event: ChangeEvent) -> int:
+    return event.commit.committed_us

@@ -130,6 +130,7 @@ class Registry:
     def remove(self, name: str) -> None:
         if not self.exists():
             return
+        self.reader(name)  # Refuses a newer format.
         self._execute(f"DELETE FROM {READERS} WHERE name = ? OR expires < ?", [name, time.time()])
         self._remove_unwanted()
         self._delete_handled()

@@ -129,6 +129,7 @@ class Registry:
         with self._alone():
             if not self._exists():
                 return
+            self.entry()  # Refuses a newer format.
             self._rows(_FORGET, [self._name])
             self._rows(_PRUNE)
             self._remove_unwanted()
