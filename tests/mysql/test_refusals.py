@@ -133,11 +133,12 @@ def test_wrong_urls(url, message):
     ],
     ids=["log-off", "filtered"],
 )
-def test_wrong_server_settings(settings, message):
+def test_wrong_server_settings(settings, message, caplog):
     with MariaDB(**settings) as server, MySQLDatabase(server) as db:
         db.create("t")
         with pytest.raises(ConfigurationError, match=message):
             drain(db.url)
+    assert ("drops a TRUNCATE" in caplog.text) == ("binlog_do_db" in settings)
 
 
 @on("mysql-stock")

@@ -68,6 +68,12 @@ def server_problems(server: Server, catalog: Catalog, capture: Capture) -> Itera
                 f"The server does not log the database {name}. Restart it without "
                 f"{'binlog_do_db' if only else 'binlog_ignore_db'}."
             )
+    if only or never:
+        logger.warning(
+            "The server filters its binary log, so it drops a TRUNCATE or a migration that is run "
+            "while an unlogged database is the current one. Restart it without %s.",
+            "binlog_do_db" if only else "binlog_ignore_db",
+        )
     relays = settings.get("log_replica_updates") or settings["log_slave_updates"]
     if relays != "ON" and _is_replica(server):
         yield (
