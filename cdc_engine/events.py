@@ -9,7 +9,7 @@ import orjson
 
 from cdc_engine.commits import Commit, Op, SourceInfo
 from cdc_engine.debezium.connect import SharedSchema
-from cdc_engine.debezium.fields import modes_of
+from cdc_engine.debezium.fields import DEFAULT_MODES, modes_of
 from cdc_engine.debezium.format import Format
 from cdc_engine.tables import Table
 
@@ -143,7 +143,7 @@ class ChangeEvent:
         return None if key is None else orjson.dumps(key)
 
     def _format(self, options: dict[str, str]) -> Format:
-        modes = modes_of(options)
+        modes = modes_of(options) if options else DEFAULT_MODES
         formats = self.shape.formats
         found = formats.get(modes)
         if found is None:

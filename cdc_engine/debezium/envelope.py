@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from cdc_engine.events import ChangeEvent
 
 PLACEHOLDER: Final = "__debezium_unavailable_value"
+_ENVELOPE: Final[dict[str, Any]] = dict.fromkeys(
+    ["before", "after", "source", "transaction", "op", "ts_ms", "ts_us", "ts_ns"]
+)
 _NOT_OF_ITS_KIND: Final = (TypeError, ValueError, AttributeError, ArithmeticError)
 
 
@@ -43,17 +46,13 @@ class RowFormat:
         if before is not None and self._only_keys_of_old_rows:
             before = {name: None for name in self._fields if name not in self._key} | before
             before = {name: before[name] for name in self._fields if name in before} | before
-        nanoseconds = event.commit.read_ns
-        payload = {
-            "before": before,
-            "after": after,
-            "source": event.commit.source_block(event),
-            "transaction": event.transaction,
-            "op": str(event.op),
-            "ts_ms": nanoseconds // 1_000_000,
-            "ts_us": nanoseconds // 1000,
-            "ts_ns": nanoseconds,
-        }
+        nanoseconds: int = event.commit.read_ns
+        payload = _ENVELOPE.copy()  # Faster than a dict that grows.
+        payload["before"], payload["after"] = before, after
+        payload["source"] = event.commit.source_block(event)
+        payload["transaction"], payload["op"] = event.transaction, str(event.op)
+        payload["ts_ms"], payload["ts_us"] = nanoseconds // 1_000_000, nanoseconds // 1000
+        payload["ts_ns"] = nanoseconds
         if not schema:
             return payload
         return {"schema": self._schemas.envelope(before, after, foreign), "payload": payload}

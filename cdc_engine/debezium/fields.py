@@ -32,7 +32,7 @@ class Modes(NamedTuple):
     binary: str = "bytes"
 
 
-_DEFAULT_MODES: Final = Modes()
+DEFAULT_MODES: Final = Modes()
 _CHOICES: Final = {
     "decimal": ("precise", "double", "string"),
     "time": (
@@ -48,8 +48,6 @@ _CHOICES: Final = {
 
 
 def modes_of(options: dict[str, str]) -> Modes:
-    if not options:
-        return _DEFAULT_MODES
     for name, choice in options.items():
         if name not in _CHOICES:
             raise TypeError(f"Unknown option {name!r}. Use schema, {', '.join(_CHOICES)}.")

@@ -17,6 +17,7 @@ from cdc_engine.debezium.connect import DEBEZIUM_VERSION, source_schema
 from cdc_engine.debezium.fields import member
 from cdc_engine.events import ChangeEvent
 from cdc_engine.sources.postgres.lsn import format_lsn, is_visible
+from cdc_engine.tables import Table, TableName
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class PostgresCommit(Commit):
     snapshot = "false"
     replayed_from: str | None = None
     replayed_lsn: int | None = None
+    _shared: tuple[Table, dict[str, Any]] | None = None  # The last table's `source` block.
 
     def __init__(
         self, origin: Origin, after_lsn: int, final_lsn: int, xid: int, at_us: int
@@ -71,7 +73,16 @@ class PostgresCommit(Commit):
         return is_visible(self.xid, view)
 
     def source_of(self, event: ChangeEvent) -> dict[str, Any]:
-        micros, name, lsn = self.committed_us, event.shape.name, event.offset
+        shared, lsn = self._shared, event.offset
+        if shared is None or shared[0] is not event.shape:
+            shared = self._shared = event.shape, self._source_for(event.shape.name)
+        block = shared[1].copy()
+        block["sequence"] = f'["{self.after_lsn}","{lsn}"]' if self.xid else f'[null,"{lsn}"]'
+        block["lsn"] = lsn or None
+        return block
+
+    def _source_for(self, name: TableName) -> dict[str, Any]:
+        micros = self.committed_us
         return {
             "version": DEBEZIUM_VERSION,
             "connector": "postgresql",
@@ -79,13 +90,13 @@ class PostgresCommit(Commit):
             "ts_ms": micros // 1000,
             "snapshot": self.snapshot,
             "db": self.origin.database,
-            "sequence": f'["{self.after_lsn}","{lsn}"]' if self.xid else f'[null,"{lsn}"]',
+            "sequence": None,
             "ts_us": micros,
             "ts_ns": micros * 1000,
             "schema": name[0],
             "table": name[1],
             "txId": self.xid or None,
-            "lsn": lsn or None,
+            "lsn": None,
             "xmin": None,
             "origin": self.replayed_from,
             "origin_lsn": self.replayed_lsn,

@@ -205,7 +205,7 @@ class Decoder:
         at = self._at + 3
         if data[at - 2] * 256 + data[at - 1] != len(names):
             raise ValueError("wrong column count")
-        row: dict[str, Any] = {}
+        row = layout.nulls.copy()
         texts: dict[str, bytes] | None = {} if layout.keeps_text else None
         self._has_unchanged = False
         index = 0
@@ -224,7 +224,6 @@ class Decoder:
                 if texts is not None and layout.kept[index]:
                     texts[name] = data[start:at]
             elif kind == _NULL:
-                row[name] = None
                 at += 1
             elif kind == _UNCHANGED:
                 row[name] = UNAVAILABLE

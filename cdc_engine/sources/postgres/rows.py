@@ -13,6 +13,7 @@ from cdc_engine.tables import Table
 _READ: Final = Op.READ
 _ESCAPE: Final = re.compile(rb"\\(.)", re.DOTALL)
 _ESCAPED: Final = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
+_BACKSLASH: Final = 92
 _EVENT_BYTES: Final = 300
 
 
@@ -24,6 +25,7 @@ class Layout:
         self.table = table
         self.key = table.key
         self.names = [column.name for column in table.columns]
+        self.nulls: dict[str, Any] = dict.fromkeys(self.names)  # Faster to copy than to grow.
         self.loaders = loaders
         self.kept = [column.reload is not None for column in table.columns]
         self.keeps_text = any(self.kept)
@@ -43,21 +45,20 @@ class Layout:
 
 
 def snapshot_rows(
-    lines: list[bytes], layout: Layout, commit: Commit, lsn: int
+    lines: list[bytes], layout: Layout, commit: Commit, lsn: int, first: int = 0
 ) -> list[ChangeEvent]:
-    """Rows in COPY's text format."""
+    """Rows in COPY's text format, numbered from `first`."""
     events: list[ChangeEvent] = []
     names, loaders, kept = layout.names, layout.loaders, layout.kept
     for line in lines:
         fields = line[:-1].split(b"\t")
-        escaped = line.find(b"\\") >= 0
-        row: dict[str, Any] = {}
+        escaped = _BACKSLASH in line
+        row = layout.nulls.copy()
         texts: dict[str, bytes] | None = {} if layout.keeps_text else None
         for index in range(len(names)):
             text = fields[index]
             if escaped:
                 if text == b"\\N":
-                    row[names[index]] = None
                     continue
                 text = unescape(text)
             try:
@@ -67,7 +68,7 @@ def snapshot_rows(
             if texts is not None and kept[index]:
                 texts[names[index]] = text
         size = layout.row_bytes + len(line) * layout.text_weight
-        event = ChangeEvent(_READ, None, row, layout.table, commit, len(events), lsn, size)
+        event = ChangeEvent(_READ, None, row, layout.table, commit, first + len(events), lsn, size)
         if texts is not None:
             event.exact_after = texts
         events.append(event)

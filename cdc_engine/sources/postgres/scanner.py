@@ -48,7 +48,8 @@ class ViewOutdated(Exception):
 @dataclass
 class Page:
     lines: list[bytes]
-    cut: bool
+    chunk: Chunk
+    cut: bool = False
     """More rows came than fit. They are read again with the next page."""
 
 
@@ -96,14 +97,13 @@ class Scanner:
                     if not layout.key or (scan.as_stored and cursor is None):
                         yield from self._scan_as_stored(info, layout, conditions)
                         return
-                    page = self._read(
-                        info, layout, _by_key(info, layout, conditions, cursor, limit)
-                    )
+                    select = _by_key(info, layout, conditions, cursor, limit)
+                    page = self._read(info, layout, select, scan.fresh)
                 except ViewOutdated:
                     self.end_view()
                     shape = None
                     continue
-                chunk = self._chunk(page.lines, layout, scan.fresh)
+                chunk = page.chunk
                 if scan.fresh:
                     self.end_view()
                 chunk.cursor_after = _cursors(page.lines, layout)
@@ -173,32 +173,33 @@ class Scanner:
                     f"SELECT {columns} FROM {info.sql} WHERE {' AND '.join(where)} ORDER BY ctid"
                 )
                 try:
-                    page = self._read(info, layout, select)
+                    page = self._read(info, layout, select, fresh=False)
                 except ViewOutdated:
                     self.end_view()
                     raise SourceUnavailable(
                         f"{info.name} was altered during its snapshot."
                     ) from None
                 last = page.lines[-1].rsplit(b"\t")[-1].decode().strip() if page.cut else end
-                chunk = self._chunk(page.lines, layout, fresh=False)
-                span = 1 if page.cut else min(_next_size(span, chunk.size), 1024)
+                span = 1 if page.cut else min(_next_size(span, page.chunk.size), 1024)
                 if page.lines:
                     sent = True
-                    yield chunk
+                    yield page.chunk
         if not sent:
-            yield self._chunk([], layout, fresh=False)
+            yield Chunk([], 0, None, self._view)
 
-    def _read(self, info: TableInfo, layout: Layout, select: str) -> Page:
-        connection, page, size = self._connection, Page([], False), 0
+    def _read(self, info: TableInfo, layout: Layout, select: str, fresh: bool) -> Page:
+        connection, chunk = self._connection, Chunk([], 0, None, self._view)
+        page, commit = Page([], chunk), ChunkCommit(self._origin, fresh)
+        lsn = 0 if fresh else self._lsn
         try:
             copy = Copy(connection, f"SAVEPOINT page; COPY ({select}) TO STDOUT")
             for lines in copy:
-                page.cut = page.cut or size > 2 * _CHUNK_BYTES
-                if not page.cut:
+                page.cut = page.cut or chunk.size > 2 * _CHUNK_BYTES
+                if not page.cut:  # Decoded as they come, while the server sends more.
+                    chunk.events += snapshot_rows(lines, layout, commit, lsn, len(page.lines))
+                    chunk.size += layout.row_bytes * len(lines)
+                    chunk.size += layout.text_weight * sum(map(len, lines))
                     page.lines += lines
-                    size += layout.row_bytes * len(lines) + layout.text_weight * sum(
-                        map(len, lines)
-                    )
         except _MOVED_ON:
             raise ViewOutdated from None
         # The COPY's lock is still held, so the table is as it was read.
@@ -210,13 +211,6 @@ class Scanner:
         if cursor.fetchone() != (True,):
             raise ViewOutdated
         return page
-
-    def _chunk(self, lines: list[bytes], layout: Layout, fresh: bool) -> Chunk:
-        events = snapshot_rows(
-            lines, layout, ChunkCommit(self._origin, fresh), 0 if fresh else self._lsn
-        )
-        size = layout.row_bytes * len(lines) + layout.text_weight * sum(map(len, lines))
-        return Chunk(events, size, None, self._view)
 
 
 def _next_size(count: int, size: int) -> int:
