@@ -122,7 +122,7 @@ def _streamed(type, texts):
     return _decoded([BEGIN, relation(b"f", [type]), *inserts])
 
 
-def _copied(type, lines):
+def copied(type, lines):
     layout = _layout(1, [("id", 23, -1), ("value", type, -1)], ["id"])
     return snapshot_rows(lines, layout, PostgresCommit(_ORIGIN, 0, 0, 0, 0), 0)
 
@@ -135,5 +135,5 @@ def targets():
     ]
     yield Target("postgres-values", [(partial(_streamed, t), v) for t, v in samples], text=True)
     escaped = [(t, v[0].replace(b"\\", b"\\\\").replace(b"\t", b"\\t")) for t, v in samples]
-    lines = [(partial(_copied, type), [b"1\t%s\n" % text]) for type, text in escaped]
+    lines = [(partial(copied, type), [b"1\t%s\n" % text]) for type, text in escaped]
     yield Target("postgres-copy", lines, text=True)

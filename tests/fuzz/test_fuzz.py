@@ -9,17 +9,14 @@ import pytest
 from tests.fuzz import target
 from tests.fuzz.__main__ import TARGETS
 
-NAMES = [name for name in TARGETS if name.startswith(("mysql", "kafka"))]
-
 
 def test_a_short_run_finds_nothing():
     command = [sys.executable, "-m", "tests.fuzz", "--seconds=2", "--seed=1"]
-    command += [f"--target={name}" for name in NAMES]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", TARGETS)
 def test_undamaged_seeds_are_read(name):
     assert any([decode(messages) for decode, messages in TARGETS[name].seeds[::5]])  # noqa: C419
 

@@ -22,7 +22,7 @@ from cdc_engine.sources.base import VALUE_BYTES
 from cdc_engine.sources.kafka.values import TEXT_LOADERS, Decode, converters, type_name
 from cdc_engine.sources.mongodb.commits import DocumentCommit
 from cdc_engine.sources.mongodb.decoder import Detail, show_key
-from cdc_engine.sources.mongodb.rows import OPTIONS, pack
+from cdc_engine.sources.mongodb.rows import OPTIONS, as_document, pack
 from cdc_engine.tables import Column, Table, TableName
 from cdc_engine.values import UNAVAILABLE
 
@@ -32,7 +32,10 @@ _UNAVAILABLE: Final = (
     [PLACEHOLDER],
     list(PLACEHOLDER.encode()),
 )
-_MALFORMED: Final = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, BSONError)
+_MALFORMED: Final = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+    *(RecursionError, BSONError),
+)
 _MOST_LAYOUTS: Final = 4096
 _DOCUMENTS: Final = json_util.JSONOptions(
     tz_aware=True,
@@ -177,7 +180,7 @@ class Envelopes:
         types: bytes | None,
         names: Any,
     ) -> Layout:
-        members = schema and next(f for f in schema["fields"] if f["field"] == "after")["fields"]
+        members = schema and {f["field"]: f for f in schema["fields"]}["after"]["fields"]
         signature = topic, key, types or (orjson.dumps(members) if members else names)
         if signature not in self._layouts:
             if len(self._layouts) >= _MOST_LAYOUTS:
@@ -216,7 +219,8 @@ def _document(text: str | None) -> Any:
 
 
 def _fill_documents(event: ChangeEvent, envelope: dict[str, Any], key: dict[str, Any]) -> None:
-    event.before, event.after = _document(envelope.get("before")), _document(envelope.get("after"))
+    event.before = as_document(_document(envelope.get("before")))
+    event.after = as_document(_document(envelope.get("after")))
     if not key:
         return
     event.detail = Detail({"_id": _document(key["id"])}, pack({}))
@@ -224,7 +228,7 @@ def _fill_documents(event: ChangeEvent, envelope: dict[str, Any], key: dict[str,
     if sent := envelope.get("updateDescription"):
         cuts = sent.get("truncatedArrays") or ()
         event.detail.description = {
-            "updatedFields": _document(sent.get("updatedFields")) or {},
+            "updatedFields": as_document(_document(sent.get("updatedFields"))) or {},
             "removedFields": sent.get("removedFields") or [],
             "truncatedArrays": [{"field": cut["field"], "newSize": cut["size"]} for cut in cuts],
         }

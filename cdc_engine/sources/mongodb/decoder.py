@@ -18,7 +18,7 @@ from cdc_engine.selection import Selection
 from cdc_engine.sources.base import Context, Item
 from cdc_engine.sources.mongodb import rows
 from cdc_engine.sources.mongodb.commits import StreamCommit
-from cdc_engine.sources.mongodb.positions import ITEMS_PER_CHANGE, read_token
+from cdc_engine.sources.mongodb.positions import ITEMS_PER_CHANGE, read_token, spell
 from cdc_engine.sources.mongodb.rows import Document
 from cdc_engine.tables import OWN_NAMESPACE, Table, TableName
 
@@ -114,6 +114,15 @@ class Decoder:
             self.time, self.skip = time, 0
 
     def decode(self, raw: bytes, items: list[Item]) -> None:
+        try:
+            self._decode(raw, items)
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            raise DecodeError(
+                f"A malformed change follows the time {spell(self.time)} ({type(error).__name__}). "
+                "If a restart does not help, call engine.drop() to start over with a new snapshot."
+            ) from None
+
+    def _decode(self, raw: bytes, items: list[Item]) -> None:
         change = rows.load(raw)
         if "splitEvent" in change:
             self._fragments.append(raw)
@@ -142,6 +151,8 @@ class Decoder:
         self, op: Op, change: Document, raw: bytes, ordinal: int, items: list[Item]
     ) -> None:
         key: Document = change["documentKey"]
+        if not isinstance(key, dict):
+            raise TypeError("documentKey is no document")
         table = self._table(change["ns"], key)
         if table is None:
             return
@@ -150,17 +161,12 @@ class Decoder:
         if "txnNumber" in change:
             detail.session = {"lsid": change["lsid"], "txnNumber": change["txnNumber"]}
             commit.session = commit.session or detail.session
-        before = rows.as_dict(change.get("fullDocumentBeforeChange"))
-        after = rows.as_dict(change.get("fullDocument"))
+        before = rows.as_document(change.get("fullDocumentBeforeChange"))
+        after = rows.as_document(change.get("fullDocument"))
         event = ChangeEvent(op, before, after, table, commit, ordinal, 0, rows.size_of(raw))
         event.detail = detail
         if "updateDescription" in change:
-            sent = change["updateDescription"]
-            detail.description = {
-                "updatedFields": rows.as_dict(sent["updatedFields"]),
-                "removedFields": sent["removedFields"],
-                "truncatedArrays": sent.get("truncatedArrays", []),
-            }
+            detail.description = _description(change["updateDescription"])
         if op is _UPDATE and len(key) > 1:
             new_key = _key_after(detail, after)
             if not same_value(new_key, key):
@@ -224,7 +230,7 @@ class Decoder:
                 self.witness = {"collection": [name.namespace, name.name], "time": self.seen}
             wall: Any = change.get("wallTime")
             wall_ms = (self.seen >> 32) * 1000
-            if isinstance(wall, datetime):
+            if isinstance(wall, datetime) and 1970 <= wall.year < 2262:  # As 64 bits of ns.
                 wall_ms = round(wall.timestamp() * 1000)
             prefix = self._context.topic_prefix
             commit = StreamCommit(wall_ms, self.seen, prefix, self._server, self.witness)
@@ -240,6 +246,7 @@ class Decoder:
         if len(self._tables) >= _CACHED_TABLES:
             self._tables.clear()
         name = TableName(*address)
+        str(name).encode()  # Refuses what is no UTF-8, which no name is.
         table = None
         if self._selection.matches(name) and not is_internal(name):
             table = shape_of(name, tuple(key or ["_id"]), self._context.topic_prefix)
@@ -250,6 +257,20 @@ class Decoder:
 def is_internal(name: TableName) -> bool:
     """The server's own collections, and those in which `$out` and renames gather documents."""
     return _INTERNAL.match(name.name) is not None
+
+
+def _description(sent: Document) -> Document:
+    updated, removed = rows.as_dict(sent["updatedFields"]), sent["removedFields"]
+    cuts = sent.get("truncatedArrays", [])
+    if not isinstance(updated, dict):
+        raise TypeError("updatedFields is no document")
+    for name in removed:
+        if not isinstance(name, str):
+            raise TypeError("a removed field has no name")
+    for cut in cuts:
+        if not isinstance(cut["field"], str) or not isinstance(cut["newSize"], int):
+            raise TypeError("a truncated array has no name or size")
+    return {"updatedFields": updated, "removedFields": removed, "truncatedArrays": cuts}
 
 
 def _key_after(detail: Detail, after: Document | None) -> Document:

@@ -44,6 +44,10 @@ _FIXED_LENGTHS: Final = {1: 8, 6: 0, 7: 12, 8: 1, 9: 8, 10: 0, 16: 4, 17: 8, 18:
 _FIXED_LENGTHS.update({0x7F: 0, 0xFF: 0})
 # What the other types take besides the length that they start with.
 _UNCOUNTED: Final = {2: 4, 3: 0, 4: 0, 5: 5, 12: 16, 13: 4, 14: 4, 15: 0}
+_DEEPEST: Final = 220  # The server allows 200 levels, and a change adds a few.
+_DAMAGED: Final = (
+    "The server sent damaged BSON. If a restart does not help, validate the collection."
+)
 
 
 class Deprecated:
@@ -61,19 +65,23 @@ def load(raw: bytes) -> Document:
         return load_elements(raw, False)
 
 
-def load_elements(raw: bytes, mark_deprecated: bool) -> Document:
-    return {name: _load_value(value, mark_deprecated) for name, value in elements(raw).items()}
+def load_elements(raw: bytes, mark_deprecated: bool, depth: int = 0) -> Document:
+    if depth > _DEEPEST:
+        raise DecodeError(_DAMAGED)
+    found = elements(raw)
+    return {name: _load_value(value, mark_deprecated, depth + 1) for name, value in found.items()}
 
 
-def _load_value(value: Value, mark_deprecated: bool) -> Any:
+def _load_value(value: Value, mark_deprecated: bool, depth: int) -> Any:
     kind, data = value
     if kind == DOCUMENT:
-        return load_elements(data, mark_deprecated)
+        return load_elements(data, mark_deprecated, depth)
     if kind == ARRAY:
-        return list(load_elements(data, mark_deprecated).values())
+        return list(load_elements(data, mark_deprecated, depth).values())
     if kind == CODE_WITH_SCOPE:
         scope_at = 8 + _int32(data, 4)
-        return Code(_text(data[8 : scope_at - 1]), load_elements(data[scope_at:], mark_deprecated))
+        scope = load_elements(data[scope_at:], mark_deprecated, depth)
+        return Code(_text(data[8 : scope_at - 1]), scope)
     try:
         loaded = bson.decode(pack({"": value}), OPTIONS)[""]
     except InvalidBSON as error:
@@ -86,6 +94,13 @@ def _load_value(value: Value, mark_deprecated: bool) -> Any:
 
 def elements(raw: bytes) -> dict[str, Value]:
     """One level of a document, with its values left as bytes."""
+    try:
+        return _elements(raw)
+    except (LookupError, ValueError):
+        raise DecodeError(_DAMAGED) from None
+
+
+def _elements(raw: bytes) -> dict[str, Value]:
     found: dict[str, Value] = {}
     at = 4
     while kind := raw[at]:
@@ -98,6 +113,8 @@ def elements(raw: bytes) -> dict[str, Value]:
             end = start + _int32(raw, start) + _UNCOUNTED[kind]
         found[_text(raw[at + 1 : start - 1])] = (kind, raw[start:end])
         at = end
+    if not _int32(raw, 0) == at + 1 == len(raw):
+        raise ValueError("its length is wrong")
     return found
 
 
@@ -134,6 +151,14 @@ def join(fragments: list[bytes]) -> bytes:
 def as_dict(value: Any) -> Any:
     """Undo pymongo's reading of a document with `$ref` and `$id` as a `DBRef`."""
     return dict(value.as_doc()) if isinstance(value, DBRef) else value
+
+
+def as_document(value: Any) -> Document | None:
+    if value is None or isinstance(value, dict):
+        return value
+    if not isinstance(value, DBRef):
+        raise TypeError("not a document")
+    return dict(value.as_doc())
 
 
 def value_at(value: Any, path: str) -> Any:

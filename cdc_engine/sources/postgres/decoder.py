@@ -29,6 +29,7 @@ _ROW_HEAD: Final[Any] = struct.Struct("!xQ16xxI").unpack_from
 _BEGIN: Final[Any] = struct.Struct("!17xqxQqI").unpack_from
 _COMMIT: Final[Any] = struct.Struct("!35xQ").unpack_from
 _BEHIND_US: Final = 20_000
+_LATEST_US: Final = 2**63 // 1000  # Events also give their time in 64 bits of nanoseconds.
 _LARGE_TRANSACTION: Final = 300
 
 # Message types, as numbers because that is what indexing bytes gives.
@@ -156,6 +157,8 @@ class Decoder:
     def _begin(self, data: bytes) -> None:
         sent, final_lsn, committed, xid = _BEGIN(data)
         at_us = committed + POSTGRES_EPOCH_US
+        if abs(at_us) > _LATEST_US:
+            raise ValueError("a commit time out of range")
         self._commit = PostgresCommit(self._origin, self.lsn, final_lsn, xid, at_us)
         self._ordinal = 0
         self._done = self._resumed_done if final_lsn == self._resumed_final else 0

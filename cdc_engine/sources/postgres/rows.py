@@ -6,6 +6,7 @@ import re
 from typing import Any, Final
 
 from cdc_engine.commits import Commit, Op
+from cdc_engine.errors import DecodeError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.sources.base import VALUE_BYTES
 from cdc_engine.tables import Table
@@ -48,6 +49,17 @@ def snapshot_rows(
     lines: list[bytes], layout: Layout, commit: Commit, lsn: int, first: int = 0
 ) -> list[ChangeEvent]:
     """Rows in COPY's text format, numbered from `first`."""
+    try:
+        return _snapshot_rows(lines, layout, commit, lsn, first)
+    except (IndexError, ValueError) as error:
+        raise DecodeError(
+            f"The server sent a malformed row of {layout.table.name}: {type(error).__name__}."
+        ) from None
+
+
+def _snapshot_rows(
+    lines: list[bytes], layout: Layout, commit: Commit, lsn: int, first: int
+) -> list[ChangeEvent]:
     events: list[ChangeEvent] = []
     names, loaders, kept = layout.names, layout.loaders, layout.kept
     for line in lines:

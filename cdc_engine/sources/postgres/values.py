@@ -17,11 +17,12 @@ Loader = Callable[[bytes], Any]
 
 _OPEN: Final = 123  # {
 _CLOSE: Final = 125  # }
-_QUOTED: Final = rb'"(?:[^"\\]++|\\.|"")*+"'
+# What is left open takes the rest, so that damaged text is not searched again and again.
+_QUOTED: Final = rb'"(?:[^"\\]++|\\.|"")*+(?:"|\\?\Z)'
 _ESCAPE: Final = re.compile(rb'\\(.)|"(")', re.DOTALL)
 _FIELD: Final = re.compile(rb"(%s|[^,]*)," % _QUOTED, re.DOTALL)
-_RANGE: Final = re.compile(rb'[(\[](?:%s|[^")\]]++)*+[)\]]' % _QUOTED, re.DOTALL)
-_PAIR: Final = re.compile(rb"(%s)=>(%s|NULL)" % (_QUOTED, _QUOTED), re.DOTALL)
+_RANGE: Final = re.compile(rb'[(\[](?:%s|[^")\]]++)*+(?:[)\]]|\Z)' % _QUOTED, re.DOTALL)
+_PAIR: Final = re.compile(rb"(%s)(?:=>(%s|NULL))?" % (_QUOTED, _QUOTED), re.DOTALL)
 _INTERVAL: Final = re.compile(
     rb"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?"
 )
