@@ -128,7 +128,7 @@ def record_debezium(session):
 
 @nox.session
 def benchmark(session):
-    """Run a module of benchmarks/, as in `nox -s benchmark -- postgres snapshot`."""
+    """The whole matrix, or a part, as in `nox -s benchmark -- postgres snapshot`."""
     install(session, "test", "debezium")
-    name, *arguments = session.posargs or ["postgres"]
+    name, *arguments = session.posargs or ["all"]
     session.run("python", "-m", f"benchmarks.{name}", *arguments)

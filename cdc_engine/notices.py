@@ -35,7 +35,7 @@ class SchemaChange:
     before: dict[str, str]
     after: dict[str, str]
     kind: str = "alter"
-    """`"alter"`, or what a source without columns reports, such as `"drop"` or `"rename"`."""
+    """`"alter"`, or what else befell the table, such as `"drop"`, `"rename"` or `"rewrite"`."""
     detail: dict[str, Any] = field(default_factory=dict)
     reload: bool = False
     """The table now has rows that the log does not show, so it is snapshotted again."""

@@ -95,8 +95,8 @@ class Address:
                 return SourceUnavailable(f"{self} no longer accepts the last password.")
             return ConfigurationError(
                 f"{self} refused the user or the password. If the user was created in another "
-                "database than the URL's, name that one, as in ?authSource=admin. Write a + in "
-                "the password as %2B."
+                "database than the URL's, name that one, as in ?authSource=admin. In the password, "
+                "write a + as %2B and a % as %25."
             )
         if code == _HISTORY_LOST:
             return PositionLost("MongoDB's oplog no longer reaches back to the position.")
@@ -132,6 +132,8 @@ def _cause(text: str, whole: str) -> str:
         return "It does not answer, or not as a member of the URL's replicaSet."
     if "server_type: RSGhost" in whole:
         return NO_REPLICA_SET
+    if "connection closed" in text:
+        return f"{text}. If the server requires TLS, add ?tls=true to the URL."
     if "Could not reach any servers in" in text:
         return (
             f"{text} To use only the URL's address, as with a container, add "

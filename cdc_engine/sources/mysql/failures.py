@@ -40,7 +40,8 @@ _LOST: Final = re.compile(
 _UNREADABLE: Final = re.compile(r"bogus|truncated|crc|corrupt|max_allowed_packet|anonymous", re.I)
 LOGIN_FIXES: Final = {
     1044: "Grant this user SELECT on the URL's database.",
-    1045: "Check the user and password in the URL.",
+    1045: "Check the user and password in the URL, where a % is written as %25. For a user created "
+    "with REQUIRE SSL, add ?ssl_mode=required.",
     1049: "Check the database in the URL.",
     1129: "Unblock this client's host with mysqladmin flush-hosts.",
     1130: "Create the user for this client's host.",
