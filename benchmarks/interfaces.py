@@ -78,8 +78,9 @@ def tail(backlog, runs):
 
 
 CASES = {case.__name__: case for case in (handlers, sinks, stores, tail)}
+SHARE_OF_ROWS = {"handlers": 1, "sinks": 0.2, "stores": 1, "tail": 0.5}
 
 if __name__ == "__main__":
-    for name, rows, runs in chosen(__doc__, CASES, 500_000):
+    for name, rows, runs in chosen(__doc__, CASES, shapes.USUAL.events):
         with own_server(max_wal_size="8GB") as server, PostgresDatabase(server) as db:
-            CASES[name](Backlog(db, rows), runs)
+            CASES[name](Backlog(db, int(rows * SHARE_OF_ROWS[name])), runs)
