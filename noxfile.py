@@ -40,7 +40,7 @@ def install(session, *groups, compiled=True):
     shutil.rmtree(folder, ignore_errors=True)
     for name in ("tests", "docs", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "CHANGELOG.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     session.chdir(folder)
     check = f"from cdc_engine import events; assert events.__file__.endswith('.py') != {compiled}"
