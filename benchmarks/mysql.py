@@ -17,7 +17,7 @@ from cdc_engine.sources.mysql.address import Address
 from cdc_engine.sources.mysql.connection import Connection, is_eof
 from tests.mysql.connector import connector
 from tests.mysql.database import MySQLDatabase
-from tests.mysql.server import SETUPS
+from tests.mysql.server import SETUPS, MariaDB
 from tests.support import debezium
 from tests.support.helpers import drain
 
@@ -54,7 +54,7 @@ class Backlog:
         return consume(self.url, self.rows, name=f"snapshot_{time.time_ns()}", **options)
 
     def debezium(self, snapshot=False):
-        mode = {"snapshot.mode": "initial"} if snapshot else {}
+        mode = {"snapshot.mode": "initial_only"} if snapshot else {}
         return debezium.count(connector(self.db) | mode, self.rows)[0]
 
     def mysql_replication(self):
@@ -88,6 +88,13 @@ class Backlog:
                 pass
             return self.rows / (time.perf_counter() - started)
 
+    def select_limit(self):
+        """The table's rows, read and thrown away."""
+        with Connection(Address(self.url), 60, threading.Event()) as connection:
+            started = time.perf_counter()
+            assert sum(1 for _ in connection.rows("SELECT * FROM orders")) == self.rows
+            return self.rows / (time.perf_counter() - started)
+
 
 def peer_rate(backlog, runs):
     peer = statistics.median(backlog.debezium() for _ in range(runs))
@@ -98,7 +105,14 @@ def peer_rate(backlog, runs):
     return peer
 
 
-def snapshots(backlog, runs, peer=None):
+def peer_snapshot_rate(backlog, runs):
+    peer = statistics.median(backlog.debezium(snapshot=True) for _ in range(runs))
+    report("Debezium's snapshot", peer)
+    return peer
+
+
+def snapshots(backlog, runs, peer):
+    report("A bare SELECT", statistics.median(backlog.select_limit() for _ in range(runs)), peer)
     measure("The first snapshot", backlog.our_snapshot, runs, peer)
     again = {"interface": "snapshot_again", "snapshot": "never"}
     measure("A snapshot beside the stream", backlog.our_snapshot, runs, peer, **again)
@@ -112,9 +126,7 @@ def headline(db, rows, runs):
     measure("on_change", backlog.ours, runs, peer)
     measure("on_change", backlog.ours, runs, peer, plain=True)
     measure("to_json", backlog.ours, runs, peer, interface="to_json")
-    peer = statistics.median(backlog.debezium(snapshot=True) for _ in range(runs))
-    report("Debezium's snapshot", peer)
-    snapshots(backlog, runs, peer)
+    snapshots(backlog, runs, peer_snapshot_rate(backlog, runs))
 
 
 def one_transaction(db, rows, runs):
@@ -126,11 +138,13 @@ def one_transaction(db, rows, runs):
 
 
 def mariadb(db, rows, runs):
-    """Debezium's jars have no connector for it."""
     backlog = Backlog(db, rows, 1000, runs)
     report("The server's limit", backlog.server_limit())
     measure("on_change", backlog.ours, runs)
-    snapshots(backlog, runs)
+    # Debezium's jars have no MariaDB connector. The MySQL one can snapshot it, if told it is MySQL.
+    with MariaDB(version="5.7.19") as server, MySQLDatabase(server) as twin:
+        peer = peer_snapshot_rate(Backlog(twin, rows, 1000, 0), runs)
+    snapshots(backlog, runs, peer)
 
 
 def mariadb_single_rows(db, rows, runs):
