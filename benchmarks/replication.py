@@ -62,6 +62,8 @@ def subscription(backlog, server):
         try:
             return arrival_rate(backlog, target)
         finally:
+            target.sql("ALTER SUBSCRIPTION native DISABLE")
+            target.sql("ALTER SUBSCRIPTION native SET (slot_name = NONE)")  # Keeps the slot.
             target.sql("DROP SUBSCRIPTION native")
 
 
