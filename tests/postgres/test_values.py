@@ -131,6 +131,27 @@ def test_an_unchanged_toast_value_is_in_after(toasted, identity, refetched):
     assert list(deleted.before) == (["id"] if refetched else ["id", "n", "body"])
 
 
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("char(20000)", "'padded'"),
+        ("bytea", "decode(repeat('00ff', 9000), 'hex')"),
+        ("bool[]", "array_fill(true, '{20000}')"),
+        ("json", "to_json(repeat('é', 9000))"),
+        ("pair", "(NULL, repeat('x', 20000))"),
+    ],
+)
+def test_a_value_that_is_read_again_equals_the_logged_one(db, kind, value):
+    db.sql("CREATE TYPE pair AS (a int, b text)")
+    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, n int, v {kind})")
+    db.sql("ALTER TABLE t ALTER v SET STORAGE EXTERNAL")
+    drain(db.url)
+    db.sql(f"INSERT INTO t VALUES (1, 0, {value}); UPDATE t SET n = 1")
+    insert, update = drain(db.url)
+    assert update.refetched == ("v",)
+    assert update.after["v"] == insert.after["v"]
+
+
 def test_a_toast_value_whose_row_is_gone_is_unavailable(toasted):
     drain(toasted.url)
     toasted.update("items", 1, n=1)

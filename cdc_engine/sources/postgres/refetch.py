@@ -115,14 +115,19 @@ class Refetcher:
         ]
         conditions += filter(None, [self._publication.row_filter(info)])
         values = ", ".join(f"v{index}" for index in columns)
-        length = " + ".join(f"coalesce(octet_length(v{index}::text), 0)::int8" for index in columns)
-        select = ", ".join(f"{quote(column.name)} AS v{index}" for index, column in columns.items())
+        length = " + ".join(f"coalesce(octet_length(v{index}), 0)::int8" for index in columns)
+        select = ", ".join(f"{_as_text(quote(c.name))} AS v{i}" for i, c in columns.items())
         query = f"""
             SELECT present, {values} FROM (
                 SELECT cdc_n, present, {values}, sum({length}) OVER (
                     ORDER BY cdc_n ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
-                  FROM (VALUES {keys}) keys(cdc_n, {", ".join(aliases)})
+                  FROM (VALUES {keys} ORDER BY 1) keys(cdc_n, {", ".join(aliases)})
                   LEFT JOIN LATERAL (SELECT true AS present, {select} FROM {info.sql}
                                       WHERE {" AND ".join(conditions)} LIMIT 1) found ON true) sized
              WHERE coalesce(bytes_before, 0) < {budget} ORDER BY cdc_n"""
         return query, list(columns)
+
+
+def _as_text(column: str) -> str:
+    """Rendered once, for the budget and the result. A cast would trim char(n) and respell bool."""
+    return f"CASE num_nulls({column}) WHEN 0 THEN pg_catalog.format('%s', {column}) END"
