@@ -36,7 +36,8 @@ def install(session, *groups, compiled=True):
     """Install the package, and move to a copy of the tests where the checkout cannot shadow it."""
     build = {"CDC_ENGINE_COMPILE": "1"} if compiled else {"CC": "no-such-compiler"}
     session.install(f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups), env=build)
-    folder = Path(session.create_tmp()).absolute() / "project"
+    # Not create_tmp(): it moves TMPDIR into the checkout, which a server's user may not enter.
+    folder = Path(session.virtualenv.location) / "project"
     shutil.rmtree(folder, ignore_errors=True)
     for name in ("tests", "docs", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name)
