@@ -133,12 +133,22 @@ def test_wrong_urls(url, message):
     ],
     ids=["log-off", "filtered"],
 )
-def test_wrong_server_settings(settings, message, caplog):
+def test_wrong_server_settings(settings, message):
     with MariaDB(**settings) as server, MySQLDatabase(server) as db:
         db.create("t")
         with pytest.raises(ConfigurationError, match=message):
             drain(db.url)
-    assert ("drops a TRUNCATE" in caplog.text) == ("binlog_do_db" in settings)
+
+
+def test_a_filtered_log_is_read_only_when_accepted():
+    with MariaDB(binlog_ignore_db="mysql") as server, MySQLDatabase(server) as db:
+        db.create("t")
+        with pytest.raises(ConfigurationError, match="binlog_ignore_db.*allow_filtered_log=True"):
+            drain(db.url)
+        source = MySQLSource(db.url, allow_filtered_log=True)
+        drain(source)
+        db.insert("t", [1])
+        assert [event.op for event in drain(source)] == ["c"]
 
 
 @on("mysql-stock")

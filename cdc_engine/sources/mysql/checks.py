@@ -62,17 +62,15 @@ def server_problems(server: Server, catalog: Catalog, capture: Capture) -> Itera
         grant = catalog.grant("REPLICATION SLAVE, REPLICATION CLIENT", "*.*")
         yield f"This user cannot read the binary log. Run: {grant}"
         return
+    restart = f"Restart it without {'binlog_do_db' if only else 'binlog_ignore_db'}"
     for name in sorted({table.namespace for table in capture.tables}):
         if name not in only.split(",") if only else name in never.split(","):
-            yield (
-                f"The server does not log the database {name}. Restart it without "
-                f"{'binlog_do_db' if only else 'binlog_ignore_db'}."
-            )
-    if only or never:
-        logger.warning(
+            yield f"The server does not log the database {name}. {restart}."
+    if (only or never) and not server.options.allow_filtered_log:
+        yield (
             "The server filters its binary log, so it drops a TRUNCATE or a migration that is run "
-            "while an unlogged database is the current one. Restart it without %s.",
-            "binlog_do_db" if only else "binlog_ignore_db",
+            f"while an unlogged database is the current one. {restart}, or accept the gap with "
+            "MySQLSource(url, allow_filtered_log=True)."
         )
     relays = settings.get("log_replica_updates") or settings["log_slave_updates"]
     if relays != "ON" and _is_replica(server):

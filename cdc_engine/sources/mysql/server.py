@@ -40,6 +40,7 @@ class Options:
     timeout: float
     allow_cascades: bool
     allow_partition_changes: bool
+    allow_filtered_log: bool
 
 
 class Server:

@@ -26,6 +26,8 @@ class MySQLSource(Source):
         allow_cascades: Capture tables that foreign keys cascade into, without those changes.
         allow_partition_changes: Go on when partitions are dropped, truncated or exchanged,
             without events for their rows.
+        allow_filtered_log: Read a server with `binlog_do_db` or `binlog_ignore_db`, which drop
+            statements that are run from an unlogged current database.
     """
 
     kind = "mysql"
@@ -40,13 +42,16 @@ class MySQLSource(Source):
         timeout: float = 10.0,
         allow_cascades: bool = False,
         allow_partition_changes: bool = False,
+        allow_filtered_log: bool = False,
     ) -> None:
         if server_id is not None and not (isinstance(server_id, int) and 0 < server_id < 1 << 32):
             raise ConfigurationError("server_id must be a whole number from 1 to 4294967295.")
         if not (isinstance(timeout, int | float) and 0 < timeout <= 86_400):
             raise ConfigurationError("timeout must be a number of seconds, up to a day.")
         self._address = Address(url, password, ssl)
-        self._options = Options(server_id, timeout, allow_cascades, allow_partition_changes)
+        self._options = Options(
+            server_id, timeout, allow_cascades, allow_partition_changes, allow_filtered_log
+        )
         self._new_store = partial(offsets.MySQLStore, url, password=password, ssl=ssl)
 
     def __repr__(self) -> str:
