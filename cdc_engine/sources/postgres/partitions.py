@@ -1,15 +1,26 @@
-"""Whether rows came or went with a partition, which the log does not show."""
+"""Whether rows came or went with a partition, which neither the log nor triggers show."""
 
 from __future__ import annotations
 
+import logging
 from typing import Final
 
 import psycopg
 
 from cdc_engine.commits import Json
+from cdc_engine.sources.base import Drift
 from cdc_engine.sources.postgres.connection import Connection, quote
 from cdc_engine.tables import TableName
 
+logger = logging.getLogger("cdc_engine")
+
+# Of the table `c`, if it is partitioned: each partition's file, which a truncation replaces.
+FILES: Final = """
+CASE c.relkind WHEN 'p' THEN (
+    SELECT coalesce(json_object_agg(leaf.oid, leaf.relfilenode::bigint), '{}')
+      FROM pg_partition_tree(c.oid) tree JOIN pg_class leaf ON leaf.oid = tree.relid
+     WHERE tree.isleaf) END
+"""
 # The transaction that last linked the partition to its root, and whether that one also created it.
 _LINK: Final = """
 SELECT coalesce(pg_get_partition_constraintdef(c.oid), 'true'), link.xmin::text, link.xmin = t.xmin
@@ -21,11 +32,13 @@ SELECT coalesce(pg_get_partition_constraintdef(c.oid), 'true'), link.xmin::text,
 """
 
 
-def moved_rows(connection: Connection, table: TableName, old: Json, new: Json) -> bool:
-    """`old` and `new` map partitions to their files, which a truncation or a rewrite replaces."""
-    if not old.items() <= new.items():
-        return True
-    return any(_brought_rows(connection, table, int(oid)) for oid in new.keys() - old.keys())
+def drift(connection: Connection, table: TableName, old: Json, new: Json, reload: bool) -> Drift:
+    """`old` and `new` are results of `FILES`."""
+    added = (_brought_rows(connection, table, int(oid)) for oid in new.keys() - old.keys())
+    if old.items() <= new.items() and not any(added):
+        return "harmless"
+    logger.warning("The partitions of %s changed, and their rows get no events for that.", table)
+    return "reload" if reload else "harmless"
 
 
 def _brought_rows(connection: Connection, table: TableName, oid: int) -> bool:

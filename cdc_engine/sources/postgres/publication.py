@@ -11,18 +11,16 @@ import psycopg
 
 from cdc_engine.commits import Json
 from cdc_engine.errors import ConfigurationError, SourceUnavailable
+from cdc_engine.sources.postgres import partitions
 from cdc_engine.sources.postgres.catalog import ColumnInfo, TableInfo, name_arrays
 from cdc_engine.sources.postgres.connection import quote
 from cdc_engine.sources.postgres.sessions import Sessions
 from cdc_engine.tables import TableName
 
 # A table's entry gets a new id when it is removed and added again, which the stream never tells.
-_MEMBERS: Final = """
+_MEMBERS: Final = f"""
 SELECT t.schemaname::text, t.tablename::text, c.oid, coalesce(r.oid, p.oid),
-       concat(p.pubinsert, p.pubupdate, p.pubdelete, p.pubtruncate),
-       CASE c.relkind WHEN 'p' THEN ARRAY(
-            SELECT ARRAY[leaf.oid, leaf.relfilenode] FROM pg_partition_tree(c.oid) tree
-              JOIN pg_class leaf ON leaf.oid = tree.relid WHERE tree.isleaf) END
+       concat(p.pubinsert, p.pubupdate, p.pubdelete, p.pubtruncate), {partitions.FILES}
   FROM pg_publication p JOIN pg_publication_tables t USING (pubname)
   JOIN pg_namespace n ON n.nspname = t.schemaname
   JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
@@ -53,12 +51,10 @@ class Publication:
 
     def tokens(self) -> dict[TableName, Json]:
         """A table's id, its entry's id, the published operations, and any partitions' files."""
-        tokens = {}
-        for namespace, name, *token, partitions in self._sessions.main.rows(_MEMBERS, [self.name]):
-            if partitions is not None:
-                token.append({str(oid): file for oid, file in partitions})
-            tokens[TableName(namespace, name)] = token
-        return tokens
+        return {
+            TableName(namespace, name): token if files is None else [*token, files]
+            for namespace, name, *token, files in self._sessions.main.rows(_MEMBERS, [self.name])
+        }
 
     def columns(self, table: TableInfo) -> list[ColumnInfo]:
         listed, _ = self._shape(table)

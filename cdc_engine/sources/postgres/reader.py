@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
@@ -32,8 +31,6 @@ from cdc_engine.tables import Table, TableName
 
 if TYPE_CHECKING:
     from cdc_engine.sources.postgres.source import PostgresSource
-
-logger = logging.getLogger("cdc_engine")
 
 
 def object_name(name: str, database: str) -> str:
@@ -154,10 +151,8 @@ class PostgresReader(Reader):
     def drift(self, table: TableName, known: Json, token: Json) -> Drift:
         if not known or not token or known[:3] != token[:3]:
             return "gap"
-        if not partitions.moved_rows(self._sessions.main, table, known[3], token[3]):
-            return "harmless"
-        logger.warning("The partitions of %s changed, and the log holds no rows for that.", table)
-        return "reload" if self._source.reload_partitions else "harmless"
+        reload = self._source.reload_partitions
+        return partitions.drift(self._sessions.main, table, known[3], token[3], reload)
 
     @explained()
     def read(self, timeout: float) -> Batch | None:

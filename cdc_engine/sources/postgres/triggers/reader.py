@@ -15,8 +15,8 @@ from cdc_engine.commits import Json
 from cdc_engine.errors import CDCError, DecodeError, PositionLost, SourceUnavailable, raise_problems
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Listing
-from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
-from cdc_engine.sources.postgres import catalog
+from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Drift, Reader, Scan
+from cdc_engine.sources.postgres import catalog, partitions
 from cdc_engine.sources.postgres.commit import Origin
 from cdc_engine.sources.postgres.connection import (
     Connection,
@@ -47,8 +47,9 @@ SELECT c.relkind IN ('r', 'p') AND NOT c.relispartition, pg_has_role(c.relowner,
 
 class TriggerReader(Reader):
     @explained()
-    def __init__(self, server: Server, context: Context) -> None:
+    def __init__(self, server: Server, context: Context, reload_partitions: bool) -> None:
         self._context = context
+        self._reload_partitions = reload_partitions
         self._sessions = sessions = Sessions(server, context)
         self._registry = Registry(sessions.main, context.name, context.ephemeral)
         self._origin = Origin(context.topic_prefix, sessions.main.info.dbname, {})
@@ -120,6 +121,13 @@ class TriggerReader(Reader):
         everything = {**known, **tokens}.items()
         self._layouts.names_by_oid = {token[0]: name for name, token in everything if token}
         return tokens
+
+    @explained()
+    def drift(self, table: TableName, known: Json, token: Json) -> Drift:
+        if known[:2] != token[:2]:
+            return "gap"
+        reload = self._reload_partitions
+        return partitions.drift(self._sessions.main, table, known[2], token[2], reload)
 
     @explained()
     def read(self, timeout: float) -> Batch | None:

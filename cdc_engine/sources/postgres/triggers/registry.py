@@ -8,6 +8,7 @@ from typing import Final
 
 from cdc_engine.commits import Json
 from cdc_engine.errors import ConfigurationError
+from cdc_engine.sources.postgres import partitions
 from cdc_engine.sources.postgres.catalog import name_arrays
 from cdc_engine.sources.postgres.connection import Connection, quote
 from cdc_engine.sources.postgres.sessions import VALUE_SETTINGS
@@ -48,10 +49,10 @@ END $$;
 REVOKE ALL ON FUNCTION cdc_engine.capture FROM PUBLIC
 """
 # Disabling a trigger, even for a moment, changes its row's xmin.
-_TOKENS: Final = """
+_TOKENS: Final = f"""
 SELECT n.nspname::text, c.relname::text, c.oid,
        ARRAY(SELECT t.xmin::text FROM pg_trigger t WHERE t.tgrelid = c.oid AND t.tgenabled = 'A'
-                AND t.tgname = ANY(%s) ORDER BY t.tgname)
+                AND t.tgname = ANY(%s) ORDER BY t.tgname), {partitions.FILES}
   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
  WHERE (n.nspname, c.relname) IN (SELECT * FROM unnest(%s::name[], %s::name[]))
 """
@@ -103,15 +104,15 @@ class Registry:
         return token, self._connection.value("SELECT pg_current_snapshot()::text")
 
     def follow(self, tables: Sequence[TableName]) -> dict[TableName, Json]:
-        """Returns a token for each table, which changes if its triggers were ever off."""
+        """Returns each table's id, its triggers' versions, and any partitions' files."""
         found, entry = self._tokens(tables), self.entry()
-        oids = sorted(oid for oid, _ in found.values())
+        oids = sorted(token[0] for token in found.values())
         if entry and entry[1] != oids:
             query = "UPDATE cdc_engine.readers SET tables = %s::oid[] WHERE name = %s"
             with self._alone():
                 self._rows(query, [oids, self._name])
                 self._remove_unwanted()
-        bare = [table for table, (_, triggers) in found.items() if len(triggers) < len(_TRIGGERS)]
+        bare = [table for table, token in found.items() if len(token[1]) < len(_TRIGGERS)]
         for table in bare:
             with self._alone():  # One table at a time, so that no writer waits for another's lock.
                 if len(self._tokens([table]).get(table, [0, []])[1]) < len(_TRIGGERS):
@@ -151,7 +152,10 @@ class Registry:
 
     def _tokens(self, tables: Sequence[TableName]) -> dict[TableName, Json]:
         rows = self._rows(_TOKENS, [list(_TRIGGERS), *name_arrays(tables)])
-        return {TableName(namespace, name): token for namespace, name, *token in rows}
+        return {
+            TableName(namespace, name): token if files is None else [*token, files]
+            for namespace, name, *token, files in rows
+        }
 
     def _exists(self) -> bool:
         return bool(self._connection.value("SELECT to_regclass('cdc_engine.changes')"))
