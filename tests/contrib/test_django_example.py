@@ -137,12 +137,16 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [("shop", "0001_initial")]
+    names = models.UniqueConstraint(models.functions.Lower("name"), name="names")
     operations = [
+        migrations.AddConstraint("product", names),
         migrations.AlterField("product", "name", models.CharField(max_length=200)),
         migrations.RunSQL("UPDATE shop_product SET price = 2"),
         migrations.AddField("product", "note", models.TextField(null=True)),
         migrations.AddField("product", "spare", models.TextField(null=True)),
         migrations.RemoveField("product", "spare"),
+        migrations.RemoveConstraint("product", "names"),
+        migrations.AlterField("product", "name", models.CharField(max_length=300)),
         migrations.RunSQL("UPDATE shop_product SET price = 3, note = 'new'"),
     ]
 """

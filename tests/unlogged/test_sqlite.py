@@ -11,6 +11,12 @@ from cdc_engine.offsets import MemoryStore
 from tests.support.helpers import PATIENCE, collecting, drain, rebuild, summary
 from tests.unlogged.database import SQLiteDatabase
 
+COMPUTED_INDEXES = [
+    "(lower(body))",
+    "(n / 4 DESC, -- a ), comment\n substr(body || ',)', 1, 9) COLLATE NOCASE ASC) /* ( */",
+    "([body]) where items.n>=2.5e+0 AND `n` <> 0x7 AND body != x'00' -- the end",
+]
+
 
 @pytest.fixture
 def db():
@@ -36,8 +42,10 @@ def test_values_are_exact_and_the_same_in_snapshot_and_stream(db):
 @pytest.mark.parametrize(
     "key", ["integer PRIMARY KEY)", "int PRIMARY KEY)", "int PRIMARY KEY) WITHOUT ROWID"]
 )
-def test_every_way_to_resolve_a_conflict_gives_an_exact_history(db, key, recursive):
-    db.sql(f"CREATE TABLE items (n int, body text UNIQUE COLLATE NOCASE, id {key}")
+@pytest.mark.parametrize("index", ["(body COLLATE NOCASE)", *COMPUTED_INDEXES])
+def test_every_way_to_resolve_a_conflict_gives_an_exact_history(db, key, recursive, index):
+    db.sql(f"CREATE TABLE items (n int, body text, id {key}")
+    db.sql(f'CREATE UNIQUE INDEX "odd (name" ON items {index}')
     db.sql("CREATE UNIQUE INDEX some ON items (n) WHERE n < 3")
     db.sql(f"PRAGMA recursive_triggers = {recursive}")
     drain(db.url)
@@ -61,6 +69,34 @@ def test_every_way_to_resolve_a_conflict_gives_an_exact_history(db, key, recursi
     assert {tuple(row.values()) for row in rows.values()} == set(db.sql("SELECT * FROM items"))
 
 
+@pytest.mark.parametrize("index", ["(n, lower(body))", "(n) WHERE body = 'open'"])
+def test_a_write_costs_no_more_in_a_larger_table(db, index):
+    def steps_of_one_insert(id):
+        steps = []
+        db.connection.set_progress_handler(lambda: steps.append(1), 1)
+        db.sql("INSERT INTO items VALUES (?, 0, ?)", [id, "open" if id == 2 else str(id)])
+        db.connection.set_progress_handler(None, 1)
+        db.sql("DELETE FROM items WHERE id = ?", [id])
+        return len(steps)
+
+    db.create("items")
+    db.sql(f"CREATE UNIQUE INDEX one ON items {index}")
+    drain(db.url)
+    small = [steps_of_one_insert(id) for id in (1, 2)]
+    for id in range(10, 510):
+        db.insert("items", [id], body=str(id))
+    assert max(steps_of_one_insert(id) for id in (1, 2)) < 2 * max(small)
+
+
+def test_a_row_replaced_through_an_index_that_was_just_added_is_swept(db):
+    db.create("items")
+    db.insert("items", [1])
+    drain(db.url)
+    db.sql("CREATE UNIQUE INDEX bodies ON items (body)")
+    db.sql("REPLACE INTO items SELECT 2, n, body FROM items")
+    assert summary(drain(db.url)) == [("c", 2), ("r", 2)]
+
+
 def test_a_stop_inside_a_key_change_repeats_nothing(db):
     db.create("items")
     db.insert("items", [1])
@@ -72,9 +108,10 @@ def test_a_stop_inside_a_key_change_repeats_nothing(db):
     assert (summary(events), summary(drain(db.url))) == ([("d", 1)], [("c", 2)])
 
 
-def test_migrations_work_and_are_followed(db):
+@pytest.mark.parametrize("index", ["(body)", *COMPUTED_INDEXES])
+def test_migrations_work_and_are_followed(db, index):
     db.create("items")
-    db.sql("CREATE UNIQUE INDEX bodies ON items (body)")
+    db.sql(f"CREATE UNIQUE INDEX bodies ON items {index}")
     db.insert("items", [1])
     drain(db.url)
     db.sql("DROP INDEX bodies")
@@ -87,6 +124,17 @@ def test_migrations_work_and_are_followed(db):
     assert rebuild(drain(db.url)) == db.rows("items")
     db.update("items", 1, m=7)
     assert [each.after for each in drain(db.url)] == [db.rows("items")[1]]
+
+
+@pytest.mark.parametrize("index", COMPUTED_INDEXES)
+def test_a_replaced_row_is_seen_after_its_indexed_column_was_renamed(db, index):
+    db.create("items")
+    db.sql(f"CREATE UNIQUE INDEX bodies ON items {index}")
+    db.insert("items", [1], n=3)
+    drain(db.url)
+    db.sql("ALTER TABLE items RENAME body TO words")
+    db.sql("REPLACE INTO items SELECT 2, n, words FROM items")
+    assert summary(drain(db.url))[:2] == [("d", 1), ("c", 2)]
 
 
 def test_a_rebuilt_table_is_a_gap(db):

@@ -13,6 +13,7 @@ from django.db.backends.sqlite3.schema import DatabaseSchemaEditor
 from cdc_engine.sources.sqlite.registry import Registry, Shape
 
 _STATEMENT: Final = re.compile(r'(DROP|ALTER) TABLE "([^"]+)"(?: RENAME TO "([^"]+)")?')
+_INDEX: Final = re.compile(r'(CREATE UNIQUE|DROP) INDEX (?:IF EXISTS )?"([^"]+)"(?: ON "([^"]+)")?')
 
 
 def follow_migrations(connection: Any, **signal: Any) -> None:
@@ -26,11 +27,13 @@ class _Following(DatabaseSchemaEditor):
     _dropped: Shape | None = None
 
     def execute(self, sql: Any, params: Any = ()) -> None:
-        match = _STATEMENT.match(str(sql))
+        match = _STATEMENT.match(str(sql)) or _INDEX.match(str(sql))
         registry = Registry(self.connection.connection)
         if self.collect_sql or not match or not registry.exists():
             return super().execute(sql, params)
         verb, table, new_name = match.groups()
+        if match.re is _INDEX:
+            verb, table, new_name = "ALTER", match[3] or self._table_of(match[2]), None
         shape = registry.current(table)
         if shape and registry.is_outdated(shape):
             shape = None  # Something else changed it first. That is for the engine to find.
@@ -40,3 +43,7 @@ class _Following(DatabaseSchemaEditor):
             registry.install(dropped.name, dropped.generation)
         elif shape and verb == "ALTER" and not new_name:
             registry.install(table, shape.generation)
+
+    def _table_of(self, index: str) -> str:
+        query = "SELECT coalesce(max(tbl_name), '') FROM sqlite_master WHERE name = ?"
+        return str(self.connection.connection.execute(query, [index]).fetchall()[0][0])

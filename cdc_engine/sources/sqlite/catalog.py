@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import sqlite3
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from cdc_engine.debezium import fields
 from cdc_engine.errors import SourceUnavailable
 from cdc_engine.selection import Listing
+from cdc_engine.sources.sqlite import indexes
+from cdc_engine.sources.sqlite.connection import quote
 from cdc_engine.sources.unlogged import topic_of
 from cdc_engine.tables import Column, Table, TableName
 
@@ -31,11 +33,18 @@ class Definition(NamedTuple):
     key: list[str]
     has_rowid: bool
     unique: list[list[list[str]]]
-    """Each unique index's columns, with their collations."""
+    """Each plain unique index's columns, with their collations."""
+    computed: list[Any]
+    """For each partial or expression one: its terms as SQL with collations, and its condition."""
 
     @property
     def names(self) -> list[str]:
         return [name for name, _ in self.columns]
+
+    def adds_to(self, old: Definition) -> bool:
+        """Whether it has a column or a unique index that the old one lacks."""
+        known = [*old.names, *old.unique, *old.computed]
+        return any(each not in known for each in [*self.names, *self.unique, *self.computed])
 
     def table(self, name: str, topic_prefix: str) -> Table:
         columns = tuple(Column(column, type, _wire(type)) for column, type in self.columns)
@@ -61,14 +70,27 @@ def definition(connection: sqlite3.Connection, table: str) -> Definition:
         raise SourceUnavailable(f"{table} has just been dropped or renamed.")
     key = [name for name, _, place in sorted(columns, key=lambda column: column[2]) if place]
     (no_rowid,) = connection.execute("SELECT wr FROM pragma_table_list(?)", [table]).fetchall()[0]
-    unique: dict[str, list[list[str]]] = {}
-    for index, column, collation in connection.execute(
-        "SELECT i.name, c.name, c.coll FROM pragma_index_list(?) i, pragma_index_xinfo(i.name) c"
-        ' WHERE i."unique" AND c.key AND c.name IS NOT NULL ORDER BY i.name, c.seqno',
-        [table],
-    ):
-        unique.setdefault(index, []).append([column, collation])
-    return Definition([[n, type] for n, type, _ in columns], key, not no_rowid, [*unique.values()])
+    typed = [[name, type] for name, type, _ in columns]
+    return Definition(typed, key, not no_rowid, *_unique_indexes(connection, table))
+
+
+def _unique_indexes(connection: sqlite3.Connection, table: str) -> tuple[list[Any], list[Any]]:
+    plain, computed = [], []
+    query = 'SELECT name, partial FROM pragma_index_list(?) WHERE "unique" ORDER BY name'
+    for index, is_partial in connection.execute(query, [table]).fetchall():
+        query = "SELECT name, coll FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno"
+        columns = [list(row) for row in connection.execute(query, [index])]
+        if not is_partial and all(name is not None for name, _ in columns):
+            plain.append(columns)
+            continue
+        query = "SELECT sql FROM sqlite_master WHERE type = 'index' AND name = ?"
+        texts, condition = indexes.parse(connection.execute(query, [index]).fetchall()[0][0])
+        terms = [
+            [text if name is None else quote(name), collation]
+            for text, (name, collation) in zip(texts, columns, strict=True)
+        ]
+        computed.append([terms, condition])
+    return plain, computed
 
 
 def _wire(type: str) -> fields.WireType:

@@ -98,9 +98,10 @@ class Registry:
             if shape is None:
                 self.install(table, new_token())
             elif self.is_outdated(shape):
-                # Since the migration, changes may have lacked a column or come out of order.
+                # Since the migration, changes may have lacked a column or a replaced row, or come
+                # out of order.
                 now = catalog.definition(self._connection, table)
-                inexact = not self._fires_first(table) or {*now.names} - {*shape.definition.names}
+                inexact = not self._fires_first(table) or now.adds_to(shape.definition)
                 id = self.install(table, shape.generation)
                 if inexact:
                     query = f"INSERT INTO {CHANGES} (shape, op, at) VALUES (?, ?, julianday('now'))"

@@ -70,6 +70,7 @@ class Triggers:
             )
             for index in self._definition.unique
         ]
+        collisions += [self._computed_collision(*index) for index in self._definition.computed]
         collisions += ["r._rowid_ = new._rowid_"] if self._definition.has_rowid else []
         source = f"FROM {self._table} AS r WHERE"
         found = " UNION ALL ".join(
@@ -80,9 +81,21 @@ class Triggers:
         return (
             f"INSERT INTO {RIVALS} (shape, address, {self._slots})"
             f" SELECT {self._shape}, {self._of('hit')[0]}, {values}"
-            f" FROM {self._table} AS hit, {self._stand_in('r')}, {self._stand_in('new', 'NULL')}"
+            # NATURAL, so that an index's bare name of a dropped column is not ambiguous.
+            f" FROM {self._stand_in('r')} NATURAL LEFT JOIN {self._stand_in('new', 'NULL')},"
+            f" {self._table} AS hit"
             f" WHERE ({', '.join(self._of('hit'))}) IN ({found}) AND {condition}"
         )
+
+    def _computed_collision(self, terms: list[list[str]], condition: str) -> str:
+        """In the index's own words, so that the search can use it."""
+        new = ", ".join(f"new.{column} AS {column}" for column in self._columns)
+        equal = [
+            f"({term}) COLLATE {quote(collation)}"
+            f" = (SELECT {term} FROM (SELECT {new}) WHERE {condition})"
+            for term, collation in terms
+        ]
+        return " AND ".join([f"({condition})", *equal])
 
     def _record_replaced(self) -> str:
         still_there = f"SELECT 1 FROM {self._table} AS r WHERE {self._is('r', self._rival())}"
