@@ -38,6 +38,7 @@ class Surroundings:
             ephemeral=settings.ephemeral,
             exclusive=not isinstance(self.store, MemoryStore),
             messages=self.plan.has("message"),
+            transactions=self.plan.has("transaction"),
             transforms=bool(settings.transforms),
             stopping=stopping,
             report=self.health.report_wait,

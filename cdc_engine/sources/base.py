@@ -49,6 +49,8 @@ class Context:
     """The engine holds a fenced lease, so any other reader under this name is a stale one."""
     messages: bool = False
     """A handler wants `Message` items."""
+    transactions: bool = False
+    """A handler wants whole transactions."""
     transforms: bool = False
     """Transforms will edit the rows, so a key must be in a row for them to mask it."""
     stopping: threading.Event = field(default_factory=threading.Event)

@@ -8,7 +8,7 @@ import pytest
 from bson import MaxKey, MinKey
 
 from cdc_engine import ConfigurationError, Engine
-from cdc_engine.sources.mongodb import scans
+from cdc_engine.sources.mongodb import MongoDBSource, scans
 from tests.mongodb import samples
 from tests.mongodb.database import MongoDatabase
 from tests.mongodb.reading import reading
@@ -149,9 +149,29 @@ def test_pages_and_cursors_tell_equal_ids_apart(db, monkeypatch):
             assert sorted(repr(event.key) for event, yes in beyond if yes) == sorted(rest)
 
 
-def test_a_transaction_across_shards_is_whole_and_resumes_behind_any_change(db):
+def test_what_needs_whole_transactions_is_refused_unless_parts_are_accepted(db, tmp_path):
+    db["orders"].insert_one(order(1, "eu"))
+    engine = Engine(db.url, name="whole")
+    engine.on_transaction(print)
+    with pytest.raises(ConfigurationError, match="on_transaction.*allow_split_transactions"):
+        engine.run(until_caught_up=True, timeout=120)
+
+    def write_once(source):
+        engine, keys = Engine(source, name="once", offsets=f"sqlite:///{tmp_path}/once.db"), []
+        engine.on_change(lambda event: engine.offsets.connection() and keys.append(event.key))
+        engine.run(until_caught_up=True, timeout=120)
+        return keys
+
+    with pytest.raises(ConfigurationError, match="overlap.*allow_split_transactions"):
+        write_once(db.url)
+    accepted = MongoDBSource(db.url, allow_split_transactions=True)
+    assert write_once(accepted) == [{"at.region": "eu", "_id": 1}]
+
+
+def test_a_transaction_across_shards_comes_by_shard_and_resumes_behind_any_change(db):
     db.create("notes")
-    engine, transactions = Engine(db.url, name="test"), []
+    source = MongoDBSource(db.url, allow_split_transactions=True)
+    engine, transactions = Engine(source, name="test"), []
     engine.on_transaction(transactions.append)
     with engine:
         engine.wait_ready(60)
@@ -161,7 +181,8 @@ def test_a_transaction_across_shards_is_whole_and_resumes_behind_any_change(db):
             db.insert("notes", [1])
         engine.wait_caught_up(120)
 
-    (events,) = transactions
+    assert sorted(map(len, transactions)) in ([5], [2, 3])
+    events = [event for part in transactions for event in part]
     assert len({event.id for event in events}) == 5
     for done, event in enumerate(events, 1):
         with reading(db.url, ["orders"], event.commit.position_after(event.ordinal)) as stream:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 from cdc_engine.commits import Json
+from cdc_engine.errors import ConfigurationError
 from cdc_engine.events import ChangeEvent
 from cdc_engine.selection import Listing
 from cdc_engine.sources.base import Batch, Capture, Chunk, Context, Reader, Scan
@@ -19,14 +20,23 @@ from cdc_engine.sources.mongodb.transport import Link
 from cdc_engine.sources.mongodb.watch import Watch
 from cdc_engine.tables import Table, TableName
 
+_SPLITS: Final = (
+    "Each shard gives its part of a transaction a time of its own, and nothing marks the last. If "
+    "no transaction spans shards, or parts will do, pass "
+    "MongoDBSource(url, allow_split_transactions=True)."
+)
+
 
 class MongoDBReader(Reader):
-    def __init__(self, link: Link, context: Context, images: dict[str, str]) -> None:
+    def __init__(
+        self, link: Link, context: Context, images: dict[str, str], allow_splits: bool
+    ) -> None:
         self._link = link
         self._context = context
         self._images = images
         self._deployment = Deployment(link)
-        self._scanner = Scanner(link, self._deployment, context.topic_prefix)
+        self._splits = _SPLITS if self._deployment.sharded and not allow_splits else None
+        self._scanner = Scanner(link, self._deployment, context.topic_prefix, self._splits)
         self._scope = TableName("", "")
         self._stream: Stream | None = None
 
@@ -35,6 +45,8 @@ class MongoDBReader(Reader):
 
     def check(self, capture: Capture) -> None:
         self._deployment.check(capture)
+        if self._splits and self._context.transactions:
+            raise ConfigurationError(f"on_transaction needs whole transactions. {self._splits}")
         self._scope = Watch.of(capture).scope
 
     def advice(self) -> list[str]:

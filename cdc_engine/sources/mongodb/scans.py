@@ -45,8 +45,11 @@ _CAPPED: Final = (
 
 
 class Scanner:
-    def __init__(self, link: Link, deployment: Deployment, prefix: str) -> None:
+    def __init__(
+        self, link: Link, deployment: Deployment, prefix: str, inexact: str | None
+    ) -> None:
         self._link = link
+        self._inexact = inexact
         self._deployment = deployment
         self._prefix = prefix
         self._view: int | None = None
@@ -72,6 +75,7 @@ class Scanner:
                 "singleBatch": True,
             }
             documents, view, inexact = self._read(table, query, scan.fresh)
+            inexact = inexact or self._inexact
             if not documents and not first:
                 return
             name = hashlib.blake2b(f"{table.name}/{cursor}".encode(), digest_size=8).hexdigest()

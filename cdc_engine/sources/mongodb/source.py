@@ -20,6 +20,7 @@ class MongoDBSource(Source):
     `password` replaces the URL's, and may be a function, which is called on every reconnect.
     `pre_images` and `post_images` say whether to use the images that collections store.
     `catch_up_timeout` is how many seconds the server may search for the next change or document.
+    `allow_split_transactions` accepts that a transaction across shards can come in parts.
     `client_options` go to `pymongo.MongoClient`.
     """
 
@@ -33,6 +34,7 @@ class MongoDBSource(Source):
         pre_images: bool = True,
         post_images: bool = True,
         catch_up_timeout: float = 3600,
+        allow_split_transactions: bool = False,
         client_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not catch_up_timeout >= 1:
@@ -40,6 +42,7 @@ class MongoDBSource(Source):
         self._address = Address(url, password, client_options)
         self._store_options = (url, password, client_options)
         self._timeout = catch_up_timeout
+        self._allow_splits = allow_split_transactions
         wanted = {"fullDocumentBeforeChange": pre_images, "fullDocument": post_images}
         self._images = {option: "whenAvailable" for option, on in wanted.items() if on}
 
@@ -49,7 +52,7 @@ class MongoDBSource(Source):
     def connect(self, context: Context) -> Reader:
         link = Link(self._address, self._timeout, context.stopping)
         try:
-            return MongoDBReader(link, context, self._images)
+            return MongoDBReader(link, context, self._images, self._allow_splits)
         except BaseException:
             link.close()
             raise
