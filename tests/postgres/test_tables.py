@@ -3,7 +3,7 @@
 import pytest
 
 from cdc_engine import ConfigurationError, Engine, PositionLost
-from cdc_engine.sources.postgres import PostgresSource
+from cdc_engine.sources.postgres import PostgresSource, PostgresTriggerSource
 from tests.support.helpers import PATIENCE, collecting, drain, rebuild, summary
 
 PARTITIONED = """
@@ -68,11 +68,12 @@ def test_a_partitioned_table_is_one_table(db, caplog):
     ],
 )
 @pytest.mark.parametrize("reload", [True, False])
-def test_rows_that_move_with_a_partition_while_stopped(db, caplog, change, reload):
+@pytest.mark.parametrize("kind", [PostgresSource, PostgresTriggerSource])
+def test_rows_that_move_with_a_partition_while_stopped(db, caplog, change, reload, kind):
     db.sql(f"{PARTITIONED} CREATE TABLE filled (LIKE items INCLUDING ALL)")
     db.insert("items", [1, 101])
     db.insert("filled", [200])
-    source = PostgresSource(db.url, reload_partitions=reload)
+    source = kind(db.url, reload_partitions=reload)
     drain(source, tables="items")
     db.sql(change)
     assert rebuild(drain(source, tables="items")) == (db.rows("items") if reload else {})

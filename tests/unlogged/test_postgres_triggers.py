@@ -1,9 +1,7 @@
 import pytest
 
 from cdc_engine import ConfigurationError, Engine, PositionLost
-from cdc_engine.sources.postgres import PostgresTriggerSource
 from tests.postgres.server import common_server
-from tests.postgres.test_tables import PARTITIONED
 from tests.support.helpers import PATIENCE, collecting, drain, rebuild, summary, wait_until
 from tests.unlogged.database import TriggerDatabase
 
@@ -61,27 +59,6 @@ def test_migrations_and_partitions_need_nothing(db):
         ("d", None),
         ("c", {"id": 11, "body": "text", "m": 5}),
     ]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "TRUNCATE low",
-        "DROP TABLE low",
-        "ALTER TABLE items DETACH PARTITION low",
-        "ALTER TABLE items ATTACH PARTITION filled DEFAULT",
-    ],
-)
-@pytest.mark.parametrize("reload", [True, False])
-def test_rows_that_move_with_a_partition_are_read_again(db, change, reload):
-    db.sql(f"{PARTITIONED} CREATE TABLE filled (LIKE items INCLUDING ALL)")
-    db.insert("items", [1, 101])
-    db.insert("filled", [200])
-    source = PostgresTriggerSource(db.url, reload_partitions=reload)
-    drain(source, tables="items")
-    db.sql(change)
-    assert rebuild(drain(source, tables="items")) == (db.rows("items") if reload else {})
-    assert drain(source, tables="items") == []
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import Final
+from collections.abc import Iterable
+from typing import Any, Final
 
 import psycopg
 
@@ -30,6 +31,14 @@ SELECT coalesce(pg_get_partition_constraintdef(c.oid), 'true'), link.xmin::text,
                  ORDER BY age(xmin) LIMIT 1) link
  WHERE c.oid = %s::oid
 """
+
+
+def tokens(rows: Iterable[Any]) -> dict[TableName, Json]:
+    """From rows of a schema, a name, the token's own parts, and `FILES`."""
+    return {
+        TableName(namespace, name): token if files is None else [*token, files]
+        for namespace, name, *token, files in rows
+    }
 
 
 def drift(connection: Connection, table: TableName, old: Json, new: Json, reload: bool) -> Drift:

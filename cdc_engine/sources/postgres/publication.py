@@ -51,10 +51,7 @@ class Publication:
 
     def tokens(self) -> dict[TableName, Json]:
         """A table's id, its entry's id, the published operations, and any partitions' files."""
-        return {
-            TableName(namespace, name): token if files is None else [*token, files]
-            for namespace, name, *token, files in self._sessions.main.rows(_MEMBERS, [self.name])
-        }
+        return partitions.tokens(self._sessions.main.rows(_MEMBERS, [self.name]))
 
     def columns(self, table: TableInfo) -> list[ColumnInfo]:
         listed, _ = self._shape(table)

@@ -7,9 +7,11 @@ from typing import Final
 
 _TOKEN: Final = re.compile(
     r"""\s+ | --[^\n]* | /\*.*?(?:\*/|\Z)
-      | (?P<text>[xX]?(?:'[^']*')+ | \.?\d[\w.]*(?:(?<=[eE])[-+]\d+)? | ->> | -> | [<>=!|]+)
-      | (?P<name>(?:"[^"]*")+ | (?:`[^`]*`)+ | \[[^\]]*\] | [\w$\x80-\U0010ffff]+)
-      | (?P<sign>.)""",
+      | (?P<token>
+            [xX]?(?:'[^']*')+ | \.?\d[\w.]*(?:(?<=[eE])[-+]\d+)?                     # literals
+          | (?:"[^"]*")+ | (?:`[^`]*`)+ | \[[^\]]*\] | [\w$\x80-\U0010ffff]+         # names
+          | ->> | -> | [<>=!|]+ | .                                                  # signs
+        )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 
@@ -18,10 +20,10 @@ def parse(create_index: str) -> tuple[list[str], str]:
     """Each term without its direction, and the condition, with no table names in them."""
     tokens: list[str] = []
     for match in _TOKEN.finditer(create_index):
-        if match["sign"] == ".":
+        if match["token"] == ".":
             tokens.pop()
-        elif match.lastgroup:
-            tokens.append(match[0])
+        elif match["token"]:
+            tokens.append(match["token"])
     rest = iter(tokens[tokens.index("(") + 1 :])
     terms: list[list[str]] = [[]]
     depth = 0

@@ -151,11 +151,7 @@ class Registry:
             self._rows(f"DROP TRIGGER {quote(trigger)} ON {table}")
 
     def _tokens(self, tables: Sequence[TableName]) -> dict[TableName, Json]:
-        rows = self._rows(_TOKENS, [list(_TRIGGERS), *name_arrays(tables)])
-        return {
-            TableName(namespace, name): token if files is None else [*token, files]
-            for namespace, name, *token, files in rows
-        }
+        return partitions.tokens(self._rows(_TOKENS, [list(_TRIGGERS), *name_arrays(tables)]))
 
     def _exists(self) -> bool:
         return bool(self._connection.value("SELECT to_regclass('cdc_engine.changes')"))
