@@ -136,8 +136,9 @@ def test_wrong_urls(url, message):
 def test_wrong_server_settings(settings, message):
     with MariaDB(**settings) as server, MySQLDatabase(server) as db:
         db.create("t")
-        with pytest.raises(ConfigurationError, match=message):
+        with pytest.raises(ConfigurationError, match=message) as refusal:
             drain(db.url)
+    assert ("drops a TRUNCATE" in str(refusal.value)) == ("binlog_do_db" in settings)
 
 
 def test_a_filtered_log_is_read_only_when_accepted():

@@ -42,10 +42,12 @@ def test_values_are_exact_and_the_same_in_snapshot_and_stream(db):
 @pytest.mark.parametrize(
     "key", ["integer PRIMARY KEY)", "int PRIMARY KEY)", "int PRIMARY KEY) WITHOUT ROWID"]
 )
-@pytest.mark.parametrize("index", ["(body COLLATE NOCASE)", *COMPUTED_INDEXES])
+@pytest.mark.parametrize("index", [None, "(body COLLATE NOCASE)", *COMPUTED_INDEXES])
 def test_every_way_to_resolve_a_conflict_gives_an_exact_history(db, key, recursive, index):
-    db.sql(f"CREATE TABLE items (n int, body text, id {key}")
-    db.sql(f'CREATE UNIQUE INDEX "odd (name" ON items {index}')
+    constraint = "" if index else "UNIQUE COLLATE NOCASE"
+    db.sql(f"CREATE TABLE items (n int, body text {constraint}, id {key}")
+    if index:
+        db.sql(f'CREATE UNIQUE INDEX "odd (name" ON items {index}')
     db.sql("CREATE UNIQUE INDEX some ON items (n) WHERE n < 3")
     db.sql(f"PRAGMA recursive_triggers = {recursive}")
     drain(db.url)
