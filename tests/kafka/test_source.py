@@ -12,6 +12,7 @@ from cdc_engine import (
     PositionLost,
 )
 from cdc_engine.sources.kafka import reader
+from cdc_engine.sources.kafka.member import Member
 from cdc_engine.transforms import mask
 from tests.kafka.broker import OFFSET_COMMIT, change
 from tests.support.helpers import PATIENCE, collecting, drain, wait_until
@@ -163,8 +164,16 @@ def test_a_topic_that_appears_later_is_read_from_its_start(broker, orders, optio
     assert broker.committed("test", ORDERS) == (0 if options else 6)
 
 
-def test_two_members_share_the_partitions_and_one_takes_over(broker):
+def test_two_members_share_the_partitions_and_one_takes_over(broker, monkeypatch):
     broker.create(ORDERS, partitions=4)
+    assign, owners = Member._assign, set()
+
+    def note_owner(member, consumer, partitions):
+        assign(member, consumer, partitions)
+        if partitions:
+            owners.add(member)
+
+    monkeypatch.setattr(Member, "_assign", note_owner)
 
     def send(numbers):
         for n in numbers:
@@ -185,7 +194,10 @@ def test_two_members_share_the_partitions_and_one_takes_over(broker):
 
     with second:
         send_until(lambda: by_second)
+        # The mock refuses commits while members join, and what is uncommitted then may repeat.
+        wait_until(lambda: broker.committed("test", ORDERS) == sent)
         with first:
+            wait_until(lambda: len(owners) == 2)
             send_until(lambda: by_first)
             first.wait_caught_up(PATIENCE)
             second.wait_caught_up(PATIENCE)
