@@ -17,7 +17,9 @@ class SQLiteDatabase:
         self.url = f"sqlite:///{path}"
 
     def sql(self, query):
-        with closing(sqlite3.connect(self.path, PATIENCE, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(self.path, timeout=PATIENCE, isolation_level=None)
+        ) as connection:
             return connection.execute(query).fetchall()
 
 

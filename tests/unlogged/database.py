@@ -50,7 +50,7 @@ class SQLiteDatabase(Database):
 
     def connect(self):
         self.connection = sqlite3.connect(
-            self.path, PATIENCE, isolation_level=None, check_same_thread=False
+            self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
         )
         self.sql("PRAGMA synchronous = OFF")
 
